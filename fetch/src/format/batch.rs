@@ -1,0 +1,77 @@
+//! What every format decodes into: rows of cells, each a piece of text and what the format knows about it.
+
+use std::sync::Arc;
+
+/// What a format knows about a cell. Every kind but `Typed` has its text in one fixed spelling, the one that
+/// PostgreSQL reads and writes with `DateStyle = ISO`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Null,
+    /// Text as a person or program typed it, which may spell any type: a CSV field, or a text cell of a workbook.
+    Typed,
+    /// Known to be a string. It is never taken for a number or boolean when types are inferred, but ISO dates and
+    /// times are, since JSON has no other way to write them.
+    Text,
+    Bool,
+    /// An exact number.
+    Number,
+    /// A binary floating-point number, in its shortest spelling.
+    Float,
+    Date,
+    Time,
+    Timestamp,
+    TimestampTz,
+    Uuid,
+    /// `\x` and hexadecimal digits.
+    Bytes,
+    /// A nested value, as JSON.
+    Json,
+    /// A workbook's error cell, such as `#DIV/0!`: a bad value for every type.
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cell<'a> {
+    pub kind: Kind,
+    pub text: &'a str,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span {
+    pub start: u32,
+    pub end: u32,
+    pub kind: Kind,
+}
+
+/// A record that is no row, such as one with too many fields. The rest of the file is still good.
+#[derive(Clone, Debug)]
+pub struct BadRecord {
+    pub line: u64,
+    pub error: crate::Error,
+    pub raw: String,
+}
+
+/// Up to about a quarter of a megabyte of rows from one file. No text holds a NUL.
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// The names as the file spells them. A later batch of a file may have more columns, after these.
+    pub columns: Arc<[String]>,
+    /// The line on which each row starts, from 1; where a format has no lines, the row's number. Never decreasing.
+    pub lines: Vec<u64>,
+    pub bad: Vec<BadRecord>,
+    pub(super) text: String,
+    /// `columns.len()` for each row.
+    pub(super) cells: Vec<Span>,
+}
+
+impl Batch {
+    pub fn rows(&self) -> usize {
+        self.lines.len()
+    }
+
+    #[inline]
+    pub fn cell(&self, row: usize, column: usize) -> Cell<'_> {
+        let span = self.cells[row * self.columns.len() + column];
+        Cell { kind: span.kind, text: &self.text[span.start as usize..span.end as usize] }
+    }
+}

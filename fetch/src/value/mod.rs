@@ -1,0 +1,1 @@
+//! Reading cells as typed values, and finding the type that holds a whole column.

@@ -1,0 +1,1 @@
+//! Throwaway clusters and servers for the tests and the benchmark.

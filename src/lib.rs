@@ -1,0 +1,3 @@
+//! pg_etl keeps tables up to date from files, databases and apps.
+
+pgrx::pg_module_magic!();
