@@ -1,0 +1,62 @@
+# make demo      loads a sample into a throwaway cluster; FILE=mine.csv KEY=id loads your file or URL
+# make test      runs every test; T=word runs those of pg_test whose names hold the word
+# make install   installs a release build for PG_CONFIG, and etl-loader in PREFIX/bin
+# make bench     runs the benchmark; see pg_test/src/bin/bench/main.rs for ROW, ROWS, REPEATS, SETTINGS and SHAPE
+# make cluster   keeps a throwaway cluster up until Ctrl-C; PROFILE=release, SET="work_mem=1GB jit=off", RUN=command
+
+PG_CONFIG ?= pg_config
+PREFIX ?= /usr/local
+PROFILE ?= debug
+CARGO_TARGET_DIR ?= $(CURDIR)/target
+install bench: PROFILE = release
+
+export PG_CONFIG
+export PGRX_PG_CONFIG_PATH = $(PG_CONFIG)
+export ETL_BUILD = $(abspath $(CARGO_TARGET_DIR))/$(PROFILE)
+
+# Make would read a $ in a file name or a command as one of its own variables.
+override FILE := $(value FILE)
+override RUN := $(value RUN)
+export FILE KEY RUN
+
+cargo_profile = --profile $(patsubst debug,dev,$(PROFILE))
+major = $$('$(PG_CONFIG)' --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
+
+.PHONY: build extension loader packages test-packages demo test lint install bench cluster
+.NOTPARALLEL:
+
+build: extension loader
+
+packages:
+	@scripts/packages.sh
+
+test-packages:
+	@scripts/packages.sh test
+
+extension: packages
+	cargo build $(cargo_profile) -p pg_etl --no-default-features --features pg$(major)
+
+loader: packages
+	cargo build $(cargo_profile) -p etl-loader
+
+demo: build
+	@scripts/cluster.sh scripts/demo.sh
+
+test: test-packages extension $(if $(T),$(if $(findstring loader,$(T)),loader),loader)
+	$(if $(T),,cargo test -p etl-fetch -p etl-loader)
+	cargo test -p pg_test --test suite -- $(T)
+
+lint:
+	@scripts/packages.sh lint
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --no-default-features --features pg_etl/pg$(major) -- -D warnings
+	shellcheck -x .ci/run scripts/*.sh
+
+install: build
+	@scripts/install.sh '$(PREFIX)'
+
+bench: build
+	cargo run --release -p pg_test --bin bench
+
+cluster: extension
+	@scripts/cluster.sh $(addprefix -c ,$(SET)) scripts/hold.sh

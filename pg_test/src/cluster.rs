@@ -1,0 +1,110 @@
+//! A handle on a cluster that scripts/cluster.sh runs.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use crate::{Db, Folder};
+
+const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// The path of something that make has built, such as `etl-loader`.
+pub fn built(name: &str) -> PathBuf {
+    std::env::var_os("ETL_BUILD").map_or_else(|| Path::new(PROJECT).join("target/debug"), PathBuf::from).join(name)
+}
+
+/// A cluster that is stopped and removed when its last handle goes, or when this process does.
+pub struct Cluster {
+    /// Holds the socket, `data/` and `server.log`.
+    pub home: PathBuf,
+    pub port: u16,
+    /// Of `postgres` and of every role from [`Db::role`]. TCP on 127.0.0.1 needs it; the socket does not.
+    pub password: String,
+    path: String,
+    script: Child,
+    template: OnceLock<()>,
+    names: AtomicU32,
+}
+
+impl Cluster {
+    /// The cluster that tests share.
+    pub fn shared() -> Arc<Cluster> {
+        static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| Cluster::start(&[]));
+        SHARED.clone()
+    }
+
+    /// A private cluster for a test, with settings such as `"wal_level=logical"`.
+    pub fn start(settings: &[&str]) -> Arc<Cluster> {
+        let quick = ["fsync=off", "max_connections=300", "max_worker_processes=64", "jit=off"];
+        Cluster::with_only(&[&quick, settings].concat())
+    }
+
+    /// A private cluster with PostgreSQL's defaults but for `settings`.
+    pub fn with_only(settings: &[&str]) -> Arc<Cluster> {
+        // `cat` ends when our end of its input closes, however this process ends.
+        let mut script = Command::new(Path::new(PROJECT).join("scripts/cluster.sh"))
+            .args(settings.iter().flat_map(|setting| ["-c", setting]))
+            .args(["sh", "-c", "printenv ETL_CLUSTER PGPORT PGPASSWORD PATH; exec cat"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("scripts/cluster.sh runs");
+        let mut lines = BufReader::new(script.stdout.take().unwrap()).lines();
+        let mut next = || lines.next().expect("the cluster starts").unwrap();
+        let (home, port, password, path) = (next().into(), next().parse().unwrap(), next(), next());
+        Arc::new(Cluster { home, port, password, path, script, template: OnceLock::new(), names: AtomicU32::new(1) })
+    }
+
+    /// A fresh database that has the extension, as a superuser.
+    pub fn database(self: &Arc<Self>) -> Db {
+        self.template.get_or_init(|| {
+            self.connect("postgres").run("CREATE DATABASE with_etl");
+            self.connect("with_etl").run("CREATE EXTENSION pg_etl");
+            // A database that anything is connected to cannot be copied.
+            self.connect("postgres").run("ALTER DATABASE with_etl ALLOW_CONNECTIONS false");
+        });
+        Db::create(self, "with_etl")
+    }
+
+    /// A fresh database without the extension, as a superuser.
+    pub fn bare_database(self: &Arc<Self>) -> Db {
+        Db::create(self, "template0")
+    }
+
+    /// A superuser's connection to a database that exists.
+    pub fn connect(self: &Arc<Self>, database: &str) -> Db {
+        Db::open(self, database)
+    }
+
+    /// An empty folder that the server can read.
+    pub fn folder(&self) -> Folder {
+        Folder::create(self.home.join(self.unique("files")))
+    }
+
+    /// What the server has logged so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.home.join("server.log")).unwrap()).into_owned()
+    }
+
+    pub(crate) fn unique(&self, stem: &str) -> String {
+        format!("{stem}_{}", self.names.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub(crate) fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
+            command.env_remove(name);
+        }
+        command.env("PATH", &self.path).env("PGHOST", &self.home).env("PGPORT", self.port.to_string());
+        command
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        // Waiting closes the script's input first.
+        let _ = self.script.wait();
+    }
+}
