@@ -10,6 +10,8 @@
 //! db.error("SELECT etl.reload('nope')").is("42704").says(&["nope"]);
 //! ```
 
+#![expect(clippy::result_large_err, reason = "a failure is for reading, and none is on a hot path")]
+
 mod cluster;
 mod db;
 mod failure;
