@@ -2,8 +2,14 @@
 //!
 //! The extension runs this code on worker threads, and the loader runs it in its own process.
 
+pub mod cancel;
 pub mod error;
 pub mod format;
+mod http;
+mod location;
+pub mod store;
 pub mod value;
 
+pub use cancel::Cancel;
 pub use error::{Error, Fault, Result};
+pub use location::Location;

@@ -1,0 +1,84 @@
+//! One file at an HTTP or HTTPS address.
+
+use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
+use reqwest::header::{self, HeaderMap, HeaderValue};
+use url::Url;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Access, Download, Entry, Listing, Sink, Store};
+use crate::http::{self, Response};
+use crate::{Cancel, Fault, Result};
+
+pub struct Http {
+    url: Url,
+    access: Access,
+}
+
+impl Http {
+    pub fn new(url: &Url, access: Access) -> Self {
+        Self { url: url.clone(), access }
+    }
+
+    /// Ends every tag, since a validator means nothing at another URL.
+    fn suffix(&self) -> String {
+        format!(" @{:08x}", xxh3_64(self.url.as_str().as_bytes()) as u32)
+    }
+
+    fn describe(&self, path: &str, response: &Response) -> Entry {
+        let time = |name| Some(DateTime::parse_from_rfc2822(response.header(name)?).ok()?.to_utc());
+        let now = Utc::now().trunc_subsecs(6);
+        let modified = time(header::LAST_MODIFIED);
+        // Last-Modified counts whole seconds, so a file that fresh may change again under the same value.
+        let settled = modified.is_some_and(|at| time(header::DATE).unwrap_or(now) - at >= TimeDelta::seconds(2));
+        let validator = response.header(header::ETAG).or(response.header(header::LAST_MODIFIED).filter(|_| settled));
+        let media_type = response.header(header::CONTENT_TYPE).unwrap_or_default();
+        let extensions = [("json", "json"), ("spreadsheetml", "xlsx"), ("parquet", "parquet")];
+        Entry {
+            path: path.into(),
+            size: response.header(header::CONTENT_LENGTH).and_then(|length| length.parse().ok()),
+            modified: Some(modified.unwrap_or(now)),
+            created: None,
+            tag: validator.map(|validator| format!("{validator}{}", self.suffix())),
+            extension: extensions.iter().find(|e| !path.contains('.') && media_type.contains(e.0)).map(|e| e.1),
+        }
+    }
+}
+
+impl Store for Http {
+    fn list(&self, _: &Cancel) -> Result<Listing> {
+        let name = self.url.path().rsplit('/').find(|segment| !segment.is_empty()).or(self.url.host_str());
+        let path = percent_encoding::percent_decode_str(name.unwrap_or_default()).decode_utf8_lossy().replace('\0', "");
+        Ok(Listing { is_folder: false, entries: vec![Entry { path, ..Entry::default() }] })
+    }
+
+    fn open(&self, entry: &Entry, unless: Option<&str>, cancel: &Cancel) -> Result<Option<Box<dyn Download>>> {
+        let mut headers = HeaderMap::new();
+        if let Some(validator) = unless.and_then(|tag| tag.strip_suffix(&self.suffix())) {
+            let is_date = DateTime::parse_from_rfc2822(validator).is_ok();
+            let name = if is_date { header::IF_MODIFIED_SINCE } else { header::IF_NONE_MATCH };
+            headers.extend(HeaderValue::from_str(validator).map(|value| (name, value)));
+        }
+        let response = http::get(&self.url, &headers, &self.access, cancel)?;
+        match response.is_not_modified() {
+            true if headers.is_empty() => Err(Fault::SourceRefused
+                .error(format!("cannot fetch \"{}\": the server answered 304 to a plain request", entry.path))),
+            true => Ok(None),
+            false => Ok(Some(Box::new(Body { entry: self.describe(&entry.path, &response), response }))),
+        }
+    }
+}
+
+struct Body {
+    entry: Entry,
+    response: Response,
+}
+
+impl Download for Body {
+    fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    fn copy_to(self: Box<Self>, sink: Sink) -> Result<()> {
+        self.response.copy_to(sink)
+    }
+}

@@ -1,0 +1,124 @@
+//! Stores: each lists the files at a location, and opens them.
+
+mod http;
+mod local;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+
+use crate::{Cancel, Error, Fault, Location, Result};
+pub use local::LocalFile;
+
+/// A foreign server and the caller's user mapping for it.
+#[derive(Clone, Debug)]
+pub struct Connection {
+    pub url: Location,
+    pub options: BTreeMap<String, String>,
+}
+
+/// What a store may do, and with whose credentials.
+#[derive(Clone, Debug)]
+pub struct Access {
+    /// Its credentials go only to what is under its `url`.
+    pub connection: Option<Connection>,
+    /// Whether what is outside the connection's `url` may be read.
+    pub anywhere: bool,
+    /// How long a server may stay silent.
+    pub timeout: Duration,
+}
+
+impl Access {
+    /// For a program that reads with the rights of its own user.
+    pub const UNRESTRICTED: Access = Access { connection: None, anywhere: true, timeout: Duration::from_secs(120) };
+
+    pub(crate) fn connection_for(&self, location: &Location) -> Option<&Connection> {
+        self.connection.as_ref().filter(|connection| location.is_under(&connection.url))
+    }
+}
+
+pub(crate) fn leads_outside(from: &dyn std::fmt::Display) -> Error {
+    Fault::Denied
+        .error(format!("permission denied to read \"{from}\""))
+        .detail("It leads outside the url of its connection.")
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Entry {
+    /// The path below the folder, or the name of a single file.
+    pub path: String,
+    pub size: Option<u64>,
+    /// `None` if it is only known once the file is open.
+    pub modified: Option<DateTime<Utc>>,
+    pub created: Option<DateTime<Utc>>,
+    /// Differs whenever the content does. `None` where the store cannot promise that.
+    pub tag: Option<String>,
+    /// The extension that the store's media type stands for, where the name has none.
+    pub extension: Option<&'static str>,
+}
+
+impl Entry {
+    /// The name by which the file's format is chosen.
+    pub fn name(&self) -> String {
+        self.extension.map_or_else(|| self.path.clone(), |extension| format!("{}.{extension}", self.path))
+    }
+}
+
+pub struct Listing {
+    pub is_folder: bool,
+    pub entries: Vec<Entry>,
+}
+
+/// Takes a file's bytes, piece by piece.
+pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
+
+/// A file that is being read. It ends in an error if the bytes were cut short, or changed on the way.
+pub trait Download {
+    /// What the store says of the file now.
+    fn entry(&self) -> &Entry;
+    fn copy_to(self: Box<Self>, sink: Sink) -> Result<()>;
+}
+
+pub trait Store: Send + Sync {
+    fn list(&self, cancel: &Cancel) -> Result<Listing>;
+
+    /// `None` if the file still has the tag `unless`.
+    fn open(&self, entry: &Entry, unless: Option<&str>, cancel: &Cancel) -> Result<Option<Box<dyn Download>>>;
+
+    /// The file itself, where it can be read in place and so needs no download.
+    fn in_place(&self, _entry: &Entry) -> Option<LocalFile> {
+        None
+    }
+
+    fn has_created_time(&self) -> bool {
+        false
+    }
+}
+
+/// Touches neither the disk nor the network.
+pub fn at(location: &Location, access: Access) -> Result<Box<dyn Store>> {
+    match location {
+        Location::Path(path) => Ok(Box::new(local::Local::new(path, access))),
+        Location::Url(url) => match url.scheme() {
+            "http" | "https" => Ok(Box::new(http::Http::new(url, access))),
+            other => Err(Fault::BadArgument
+                .error(format!("cannot read files from \"{other}://\""))
+                .hint("Give an absolute path, or an http:// or https:// URL.")),
+        },
+    }
+}
+
+/// Names that programs give to what is not finished, or not meant to be seen.
+fn is_hidden(name: &str) -> bool {
+    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    name.starts_with('.')
+        || name.starts_with("~$")
+        || ["tmp", "part", "partial", "filepart", "crdownload"].iter().any(|e| extension.eq_ignore_ascii_case(e))
+}
+
+pub fn changed_while_read(path: &str) -> Error {
+    Fault::SourceChanged
+        .error(format!("could not load file \"{path}\": it changed while it was read"))
+        .hint("Run again once it is complete. With min_age, a file is left alone until it has been still for a while.")
+}
