@@ -1,7 +1,13 @@
 # make demo      loads a sample into a throwaway cluster; FILE=mine.csv KEY=id loads your file or URL
 # make test      runs every test; T=word runs those of pg_test whose names hold the word
 # make install   installs a release build for PG_CONFIG, and etl-loader in PREFIX/bin
-# make bench     runs the benchmark; see pg_test/src/bin/bench/main.rs for ROW, ROWS, REPEATS, SETTINGS and SHAPE
+# make bench     runs the benchmark. ROW, SHAPE, ROWS and SETTINGS each take a list:
+#                  ROW=all           1 to 12, upsert, deduplicate, insert, cursor, backfill, messy
+#                  SHAPE=leads       text, uuid, composite, wide, long, jsonb, index, created, all
+#                  ROWS=1000000      with several sizes, it also compares their times per row
+#                  SETTINGS=tuned    default, for PostgreSQL's own
+#                  REPEATS=3
+#                  BASELINE=on       off times pg_etl alone
 # make cluster   keeps a throwaway cluster up until Ctrl-C; PROFILE=release, SET="work_mem=1GB jit=off", RUN=command
 
 PG_CONFIG ?= pg_config
@@ -55,7 +61,7 @@ lint:
 install: build
 	@scripts/install.sh '$(PREFIX)'
 
-bench: build
+bench: extension $(if $(ROW),$(if $(filter 12 all,$(ROW)),loader),loader)
 	cargo run --release -p pg_test --bin bench
 
 cluster: extension

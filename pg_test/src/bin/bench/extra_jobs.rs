@@ -1,0 +1,105 @@
+//! The named rows of the benchmark: costs that are promised beside the twelve numbered ones.
+
+use crate::data::{Content, Style, place};
+use crate::jobs::{Bench, Prepared, RELOAD, reload_year};
+use crate::measure::{Job, Side, Way, Work};
+
+impl Bench<'_> {
+    pub fn upsert_table(self, title: &str, content: Content) -> Prepared {
+        let shape = &self.data.shape;
+        self.prepare(shape.create_bare("leads") + &shape.create_bare("source"))?;
+        self.fill("leads", Content::First)?;
+        self.fill("source", content)?;
+        self.prepare(shape.add_indexes())?;
+        let ours = Way::ours("SELECT status, inserted, updated, unchanged FROM etl.upsert('leads', 'source')");
+        let by_hand = shape.upserts("source").map(|(name, sql)| Way::baseline(name, sql));
+        self.job(title, 1.0, [ours].into_iter().chain(by_hand))
+    }
+
+    pub fn deduplicate(self) -> Prepared {
+        let key = self.data.shape.key_list();
+        self.prepare(self.data.shape.create_bare("leads"))?;
+        self.fill("leads", Content::First)?;
+        self.prepare(
+            "INSERT INTO leads SELECT later.* FROM leads l, \
+             jsonb_populate_record(l, '{\"updated_at\": \"2030-01-01\"}') later WHERE l.score < 10",
+        )?;
+        let same_key: String = self.data.shape.key.iter().map(|c| format!("a.{c} = b.{c} AND ")).collect();
+        let ways = [
+            Way::ours(format!("SELECT status, deleted FROM etl.deduplicate('leads', '{{{key}}}', 'updated_at')")),
+            Way::baseline(
+                "row_number",
+                format!(
+                    "DELETE FROM leads WHERE ctid = ANY (ARRAY(SELECT ctid FROM (SELECT ctid, row_number() \
+                     OVER (PARTITION BY {key} ORDER BY updated_at DESC) AS n FROM leads) ranked WHERE n > 1))"
+                ),
+            ),
+            Way::baseline(
+                "self-join",
+                format!(
+                    "DELETE FROM leads a WHERE EXISTS \
+                     (SELECT FROM leads b WHERE {same_key} (a.updated_at, a.ctid) < (b.updated_at, b.ctid))"
+                ),
+            ),
+        ];
+        self.job("etl.deduplicate, a tenth of the keys twice", 1.0, ways)
+    }
+
+    /// With 1,000 statements, the seconds shown are also the milliseconds for one.
+    pub fn one_row_inserts(self) -> Prepared {
+        self.prepare(self.data.shape.create_bare("raw"))?;
+        self.fill("raw", Content::First)?;
+        let mut statements = self.db.rows(
+            "SELECT format('INSERT INTO raw SELECT (r).* FROM (SELECT %L::raw AS r OFFSET 0) s', \
+             jsonb_populate_record(r, jsonb_build_object('updated_at', '2030-01-01'))) FROM raw r LIMIT 1000",
+        );
+        // Waiting for the disk would hide the difference.
+        statements.insert(0, "SET synchronous_commit = off".into());
+        let ways = [
+            Way::new(Side::Ours, "with the view", Work::Sql(statements.clone())).after(self.latest_view_of_raw()),
+            Way::new(Side::Baseline, "with no view", Work::Sql(statements)),
+        ];
+        Ok(Job { goal: None, result: "raw", ..self.job("1,000 one-row INSERTs under an incremental view", 0.0, ways)? })
+    }
+
+    pub fn cursor(self) -> Prepared {
+        let synced = |rows: u64| {
+            format!(
+                "CREATE TABLE source AS SELECT id, timestamptz '2025-01-01' - id * interval '1 min' AS updated_at \
+                 FROM generate_series(1, {rows}) id; CREATE INDEX ON source (updated_at); ANALYZE source; \
+                 SELECT etl.create_pipeline('leads', etl.query('SELECT * FROM source', cursor => 'updated_at'), \
+                 'leads', key => '{{id}}'); COMMIT; {RELOAD}; COMMIT; {RELOAD}; COMMIT; \
+                 INSERT INTO source SELECT -id, '2025-01-02' FROM generate_series(1, 100) id"
+            )
+        };
+        let (large, small) = (self.data.rows * 10, self.data.rows / 10);
+        let ways = [
+            Way { name: format!("among {large}"), ..Way::ours(RELOAD) }.after(synced(large)),
+            Way::baseline(&format!("among {small}"), RELOAD).after(synced(small)),
+        ];
+        let job = self.job("100 new rows by an indexed cursor", 0.8, ways)?;
+        Ok(Job { result: "(SELECT * FROM leads WHERE id < 0)", ..job })
+    }
+
+    pub fn backfill(self) -> Prepared {
+        self.prepare(self.data.shape.create() + "CREATE INDEX ON leads (signup_date)")?;
+        self.prepare(self.by_date_pipeline(&self.csv(Content::Year, "2021.csv")))?;
+        let ways = [
+            Way::ours("CALL etl.backfill('leads', date '2021-01-01', date '2022-01-01')"),
+            Way::baseline("one load", reload_year()),
+        ];
+        self.job("a backfill of 365 windows from one file", 1.0 / 3.0, ways)
+    }
+
+    pub fn messy(self) -> Prepared {
+        self.target()?;
+        let pipeline = |style, name| {
+            self.pipeline(&format!("'{}'", place(&self.data.file(Content::First, style), &self.folder, name)), "")
+        };
+        let ways = [
+            Way::ours(RELOAD).after(pipeline(Style::Messy, "messy.csv")),
+            Way::baseline("the clean file", RELOAD).after(pipeline(Style::Csv, "clean.csv")),
+        ];
+        self.job("semicolons, decimal commas and day-first dates", 1.0 / 1.5, ways)
+    }
+}
