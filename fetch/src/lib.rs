@@ -7,6 +7,7 @@ pub mod error;
 pub mod format;
 mod http;
 mod location;
+pub mod names;
 pub mod store;
 pub mod value;
 

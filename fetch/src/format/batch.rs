@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-/// What a format knows about a cell. Every kind but `Typed` has its text in one fixed spelling, the one that
+/// What a format knows about a cell. Every kind but the spelled ones has its text in one fixed spelling, the one that
 /// PostgreSQL reads and writes with `DateStyle = ISO`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Null,
     /// Text as a person or program typed it, which may spell any type: a CSV field, or a text cell of a workbook.
     Typed,
+    /// As `Typed`, from a file split by semicolons. Those come from where commas mark decimals, so 1.234 may be a thousand.
+    Regional,
     /// Known to be a string. It is never taken for a number or boolean when types are inferred, but ISO dates and
     /// times are, since JSON has no other way to write them.
     Text,
@@ -30,6 +32,14 @@ pub enum Kind {
     Error,
 }
 
+impl Kind {
+    /// Whether the text is in whatever spelling its writer liked.
+    #[inline]
+    pub fn is_spelled(self) -> bool {
+        matches!(self, Kind::Typed | Kind::Regional | Kind::Text)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell<'a> {
     pub kind: Kind,
@@ -42,6 +52,25 @@ pub(super) struct Span {
     pub end: u32,
     pub kind: Kind,
 }
+
+impl Span {
+    pub const NULL: Span = Span { start: 0, end: 0, kind: Kind::Null };
+
+    #[inline]
+    pub fn new(start: usize, end: usize, kind: Kind) -> Span {
+        Span { start: start as u32, end: end as u32, kind }
+    }
+
+    #[inline]
+    pub fn of(self, text: &str) -> &str {
+        &text[self.start as usize..self.end as usize]
+    }
+}
+
+/// A batch ends once it has this much text, or this many cells or bad records.
+pub(super) const BATCH_BYTES: usize = 256 << 10;
+pub(super) const BATCH_CELLS: usize = 64 << 10;
+pub(super) const BATCH_BAD: usize = 1000;
 
 /// A record that is no row, such as one with too many fields. The rest of the file is still good.
 #[derive(Clone, Debug)]
@@ -72,6 +101,6 @@ impl Batch {
     #[inline]
     pub fn cell(&self, row: usize, column: usize) -> Cell<'_> {
         let span = self.cells[row * self.columns.len() + column];
-        Cell { kind: span.kind, text: &self.text[span.start as usize..span.end as usize] }
+        Cell { kind: span.kind, text: span.of(&self.text) }
     }
 }

@@ -1,0 +1,141 @@
+//! Finds the delimiter and the header from the first lines of a file.
+
+use super::split::{Dialect, Splitter, Stop};
+use super::{Csv, FUNCTION};
+use crate::format::layout::{self, Heading, Row, SAMPLE_ROWS};
+use crate::format::{Decoding, excerpt};
+use crate::{Fault, Result};
+
+pub(super) const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
+/// The width of a spreadsheet, all of which some exports fill with empty fields.
+const SHEET_WIDTH: usize = 16_384;
+
+/// The first lines, as one delimiter splits them.
+pub(super) struct Sample {
+    pub dialect: Dialect,
+    pub rows: Vec<Row>,
+    /// Where each row starts and ends in the text, and the line after it.
+    pub places: Vec<(usize, usize, u64)>,
+    pub heading: Heading,
+    pub stop: Option<Stop>,
+}
+
+impl Sample {
+    fn take(csv: &Csv, delimiter: &str, text: &str, first_line: u64, how: &Decoding) -> Sample {
+        let max_fields = how.limits.columns.max(SHEET_WIDTH);
+        let dialect = Dialect { delimiter: delimiter.to_owned(), quote: csv.quote_byte(), max_fields };
+        let mut splitter = Splitter::new(text, &dialect);
+        let (mut rows, mut places, mut spans) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut stop, mut after_gap) = (None, false);
+        while rows.len() < SAMPLE_ROWS {
+            let (start, line) = (splitter.used, first_line + splitter.lines);
+            spans.clear();
+            if let Err(reason) = splitter.record(&mut spans) {
+                stop = Some(reason);
+                break;
+            }
+            let is_gap = layout::is_empty(&spans, text);
+            if !is_gap {
+                let cells = spans.iter().map(|&span| {
+                    let mut field = String::new();
+                    match dialect.is_escaped(span, text) {
+                        true => dialect.unescape(span.of(text), &mut field),
+                        false => field.push_str(span.of(text)),
+                    }
+                    (span.kind, field)
+                });
+                rows.push(Row { line, after_gap, cells: cells.collect() });
+                places.push((start, splitter.used, first_line + splitter.lines));
+            }
+            after_gap = is_gap;
+        }
+        let heading = match csv.header {
+            Some(false) => Heading::default(),
+            _ => Heading::find(&rows, csv.skip_rows.is_none(), how.expected),
+        };
+        Sample { dialect, rows, places, heading, stop }
+    }
+
+    fn width(&self) -> usize {
+        match self.rows.get(self.heading.row) {
+            Some(header) => header.cells.len(),
+            None if self.stop == Some(Stop::TooWide) => usize::MAX,
+            None => 0,
+        }
+    }
+
+    /// Greater is likelier: known names, then the share of rows as wide as the header, then its width.
+    fn score(&self) -> (usize, usize, bool, usize) {
+        let body = self.rows.get(self.heading.row + 1..).unwrap_or_default();
+        let broken = usize::from(matches!(self.stop, Some(Stop::Overrun(_))));
+        let fits = |row: &&Row| {
+            let extra = row.cells.get(self.width()..);
+            extra.is_some_and(|extra| extra.iter().all(|(_, text)| text.is_empty()))
+        };
+        let tenths = (body.iter().filter(fits).count() * 10).checked_div(body.len() + broken).unwrap_or(10);
+        (self.heading.matches, tenths, self.dialect.delimiter == "\t", self.width())
+    }
+
+    /// Splits `text` by the delimiter that is given, or else by the one that makes a table of it.
+    pub fn best(csv: &Csv, delimiter: Option<&str>, text: &str, first_line: u64, how: &Decoding) -> Result<Sample> {
+        let take = |delimiter| Sample::take(csv, delimiter, text, first_line, how);
+        let best = match delimiter {
+            Some(delimiter) => take(delimiter),
+            None => {
+                let usable =
+                    DELIMITERS.into_iter().filter(|delimiter| Some(delimiter.as_bytes()[0]) != csv.quote_byte());
+                Sample::choose(usable.map(take).collect(), how)?
+            }
+        };
+        if best.heading.unsure {
+            let (title, header) = (&best.rows[0], &best.rows[best.heading.row]);
+            let other = if best.dialect.delimiter == "|" { ";" } else { "|" };
+            return Err(Fault::Ambiguous
+                .error(format!("cannot tell whether file \"{}\" starts with a title or has one column", how.name))
+                .detail(format!(
+                    "{} has only \"{}\", and the lines from {} on have {} fields.",
+                    how.at(title.line),
+                    excerpt(&title.cells[0].1),
+                    header.line,
+                    header.cells.len()
+                ))
+                .hint(format!(
+                    "For a title, set format => {FUNCTION}(skip_rows => {}). For one column, name a delimiter that the \
+                     file lacks, as in delimiter => '{other}'.",
+                    header.line - 1
+                )));
+        }
+        Ok(best)
+    }
+
+    fn choose(mut samples: Vec<Sample>, how: &Decoding) -> Result<Sample> {
+        let most_matches = samples.iter().map(|sample| sample.heading.matches).max().unwrap_or(0);
+        let splits = |sample: &Sample| sample.width() > 1 && sample.heading.matches == most_matches;
+        if !samples.iter().any(splits) {
+            // One column. Its commas are text if they are all decimal marks.
+            let is_decimal = |row: &Row| match &row.cells[..] {
+                [(_, whole), (_, fraction)] => whole.parse::<i64>().is_ok() && fraction.parse::<u64>().is_ok(),
+                cells => cells.len() == 1,
+            };
+            let commas = &samples[0].rows;
+            let regional = commas.iter().all(is_decimal) && commas.iter().any(|row| row.cells.len() == 2);
+            return Ok(samples.swap_remove(usize::from(regional && most_matches == 1 && how.expected.len() == 1)));
+        }
+        samples.retain(splits);
+        samples.sort_by_cached_key(|sample| std::cmp::Reverse(sample.score()));
+        if let [best, next, ..] = &samples[..]
+            && best.score() == next.score()
+            && let Some(header) = best.rows.get(best.heading.row)
+        {
+            let (one, other) = (&best.dialect.delimiter, &next.dialect.delimiter);
+            return Err(Fault::Ambiguous
+                .error(format!("cannot tell the delimiter of file \"{}\"", how.name))
+                .detail(format!(
+                    "{} and those below it split as well at \"{one}\" as at \"{other}\".",
+                    how.at(header.line)
+                ))
+                .hint(format!("Set format => {FUNCTION}(delimiter => '{one}') or '{other}'.")));
+        }
+        Ok(samples.swap_remove(0))
+    }
+}

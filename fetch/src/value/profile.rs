@@ -1,0 +1,183 @@
+//! What the values of one column have in common: their type, and the spelling that they settle.
+
+use super::moment::{self, Form};
+use super::{DateOrder, Spelling, Type, boolean, number, read, trim};
+use crate::format::{Cell, Kind};
+
+const MARKS: [char; 2] = ['.', ','];
+const ORDERS: [DateOrder; 2] = [DateOrder::Dmy, DateOrder::Mdy];
+
+/// The result never depends on the order of the values.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    known: Spelling,
+    /// Of the values that have only one reading.
+    plain: Option<Type>,
+    marks: Rivals,
+    orders: Rivals,
+    /// Some value cannot be read until the decimal mark is settled.
+    needs_mark: bool,
+    spaced: bool,
+    words: boolean::Words,
+    nested: bool,
+    /// Some value is typed text, which need not be JSON.
+    typed: bool,
+}
+
+/// Two ways to read a column, followed side by side.
+#[derive(Clone, Debug, Default)]
+struct Rivals {
+    types: [Option<Type>; 2],
+    /// Some value can be read only this way.
+    proven: [bool; 2],
+}
+
+fn join(known: Option<Type>, other: Option<Type>) -> Option<Type> {
+    known.zip(other).map(|(known, other)| known.widen(other)).or(known).or(other)
+}
+
+impl Rivals {
+    /// Takes the type of a value under each reading. False if it has neither reading.
+    #[inline]
+    fn observe(&mut self, readings: [Option<Type>; 2]) -> bool {
+        if readings == [None, None] {
+            return false;
+        }
+        for way in 0..2 {
+            self.types[way] = join(self.types[way], readings[way].or(Some(Type::Text)));
+            self.proven[way] |= readings[1 - way].is_none();
+        }
+        true
+    }
+
+    fn winner(&self) -> Option<usize> {
+        (self.proven[0] != self.proven[1]).then_some(usize::from(self.proven[1]))
+    }
+}
+
+impl Profile {
+    /// `known` is what the user set, or an earlier run settled.
+    pub fn new(known: &Spelling) -> Profile {
+        Profile {
+            known: known.clone(),
+            plain: None,
+            marks: Rivals::default(),
+            orders: Rivals::default(),
+            needs_mark: false,
+            spaced: false,
+            words: boolean::Words::default(),
+            nested: false,
+            typed: false,
+        }
+    }
+
+    #[inline]
+    pub fn observe(&mut self, cell: Cell) {
+        let (kind, text) = (cell.kind, trim(cell.text));
+        if matches!(kind, Kind::Null | Kind::Error) || text.is_empty() {
+            return;
+        }
+        self.typed |= matches!(kind, Kind::Typed | Kind::Regional);
+        // Once the column is text, only what may settle a spelling is of interest.
+        if self.plain == Some(Type::Text) && kind != Kind::Json && !may_need_spelling(text) {
+            return;
+        }
+        let own = self.classify(text, kind);
+        self.plain = join(self.plain, own);
+    }
+
+    /// The value's type, unless that is left to a pair of rivals.
+    fn classify(&mut self, text: &str, kind: Kind) -> Option<Type> {
+        if let Some(own) = read::declared(kind) {
+            self.nested |= own == Type::Json;
+            let rounded = matches!(own, Type::Time | Type::Timestamp | Type::TimestampTz)
+                && text.split_once('.').is_some_and(|(_, rest)| {
+                    rest.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0')
+                });
+            return Some(if rounded { Type::Text } else { own });
+        }
+        let formats = read::formats_for(kind, &self.known);
+        if let Some(moment) = formats.iter().find_map(|format| super::pattern::moment(text, format)) {
+            return Some(moment.narrowest(true));
+        }
+        if formats.iter().any(|format| super::pattern::time(text, format).is_some_and(|clock| !clock.rounded)) {
+            return Some(Type::Time);
+        }
+        if number::plain_integer(text).is_some() {
+            return Some(if kind == Kind::Text { Type::Text } else { Type::Integer });
+        }
+        // A colon or a second hyphen rules a number out at less cost than reading it.
+        let is_iso = matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', ..]);
+        let word = if text.starts_with(|c: char| c.is_ascii_alphabetic()) { boolean::scan(text) } else { None };
+        if let Some(word) = word.filter(|word| word.is_telling() && kind != Kind::Text) {
+            self.words.add(word);
+            return Some(Type::Bool);
+        }
+        let found = if is_iso { None } else { self.number(text, kind) };
+        found.or_else(|| self.moment(text, kind)).unwrap_or_else(|| {
+            Some(match moment::scan_time(text, &[]) {
+                Some(clock) if !clock.rounded && !clock.terse => Type::Time,
+                _ if read::uuid(text).is_some() => Type::Uuid,
+                _ => Type::Text,
+            })
+        })
+    }
+
+    /// `None` if it is no number; else as [`Self::classify`].
+    fn number(&mut self, text: &str, kind: Kind) -> Option<Option<Type>> {
+        if let Some(mark) = if kind.is_spelled() { self.known.decimal_mark } else { Some('.') } {
+            return number::scan(text, mark).map(|number| Some(number.narrowest(kind)));
+        }
+        let [point, comma] = MARKS.map(|mark| number::scan(text, mark));
+        self.needs_mark |=
+            point.map_or(comma.is_some(), |point| point.grouped || number::needs_mark(text, kind, &point));
+        self.spaced |= point.is_some_and(|number| number.spaced);
+        self.marks.observe([point, comma].map(|number| number.map(|number| number.narrowest(kind)))).then_some(None)
+    }
+
+    /// `None` if it is no date; else as [`Self::classify`].
+    fn moment(&mut self, text: &str, kind: Kind) -> Option<Option<Type>> {
+        let narrowest = |moment: moment::Moment| moment.narrowest(kind == Kind::Text);
+        match moment::scan(text, self.known.date_order, &[]) {
+            Ok(moment) => Some(Some(narrowest(moment))),
+            Err(super::Flaw::Unsettled(super::Doubt::DateOrder)) => {
+                let readings = ORDERS.map(|order| moment::scan(text, Some(order), &[]).ok());
+                debug_assert!(readings.iter().flatten().all(|moment| moment.form == Form::Ordered));
+                self.orders.observe(readings.map(|moment| moment.map(narrowest))).then_some(None)
+            }
+            Err(_) => None,
+        }
+    }
+
+    /// The narrowest type for which [`read_strict`](super::read_strict) takes every value under [`Self::spelling`], or
+    /// finds it unsettled. `None` if all were NULL. `Integer` means bigint.
+    pub fn narrowest(&self) -> Option<Type> {
+        let of = |rivals: &Rivals| rivals.types[rivals.winner().unwrap_or(0)];
+        Some(match join(self.plain, join(of(&self.marks), of(&self.orders)))? {
+            _ if self.nested && !self.typed => Type::Json,
+            Type::Bool if !self.words.are_boolean() => Type::Text,
+            _ if self.spaced && self.spelling().decimal_mark.is_none() => Type::Text,
+            narrowest => narrowest,
+        })
+    }
+
+    /// What was known, with what the values settle. Junk does not unsettle the others; contradicting values settle nothing.
+    pub fn spelling(&self) -> Spelling {
+        self.known.clone().or(&Spelling {
+            date_order: self.orders.winner().map(|way| ORDERS[way]),
+            decimal_mark: self.marks.winner().filter(|_| self.needs_mark).map(|way| MARKS[way]),
+            formats: Vec::new(),
+        })
+    }
+}
+
+#[inline]
+fn may_need_spelling(text: &str) -> bool {
+    match text.as_bytes() {
+        [first, ..] if !first.is_ascii_alphabetic() => true,
+        // A date after the name of a weekday.
+        [_, _, _, b',' | b' ' | b'.', b' ' | b'0'..=b'9', ..] => true,
+        [.., b'0'..=b'9'] => text.len() > 12 && text.as_bytes()[3..9].windows(3).any(|letters| letters == b"day"),
+        _ => false,
+    }
+}
