@@ -78,13 +78,16 @@ BEGIN
 
     IF TG_OP = 'TRUNCATE' THEN
         IF pg_relation_size(%1$L::text::regclass) = 0 THEN RETURN NULL; END IF;
-        IF NOT EXISTS (SELECT FROM pg_partition_tree(%2$L::text::regclass) WHERE pg_relation_size(relid) > 0) THEN
-            TRUNCATE %1$s;
-            RETURN NULL;
+        IF %2$s THEN
+            -- Another partition may gain rows while this waits.
+            LOCK %1$s;
+            IF %2$s THEN
+                TRUNCATE %1$s;
+                RETURN NULL;
+            END IF;
         END IF;
         -- A partition of the source: only keys whose latest row lay within its bounds can change.
-        bounds := pg_get_partition_constraintdef(TG_RELID);
-        IF bounds IS NULL THEN RETURN NULL; END IF;
+        bounds := coalesce(pg_get_partition_constraintdef(TG_RELID), 'true');
         changed := 'SELECT * FROM ' || %1$L || ' WHERE ' || bounds;
     ELSIF TG_LEVEL = 'ROW' THEN
         changed := concat_ws(' UNION ALL ',
@@ -107,7 +110,10 @@ BEGIN
     END IF;
     RETURN NULL;
 END$body$,
-        def.storage, def.source, etl._latest_append_sql(def, 'changed_rows'), etl._latest_append_sql(def, '(SELECT NEW.*)'),
+        def.storage,
+        format('NOT EXISTS (SELECT FROM unnest(%1$L::text::regclass
+            || ARRAY(SELECT relid FROM pg_partition_tree(%1$L::text))) t WHERE pg_relation_size(t) > 0)', def.source),
+        etl._latest_append_sql(def, 'changed_rows'), etl._latest_append_sql(def, '(SELECT NEW.*)'),
         etl._latest_settle_sql(def))
 $$;
 COMMENT ON FUNCTION etl._latest_body IS 'The body of an incremental view''s trigger function.';

@@ -3,7 +3,9 @@
 -- These functions are called as the extension's owner. Whatever reads rows or may run a user's code (a domain's check,
 -- an index expression) goes through _latest_run, with the rights of the view's owner.
 
--- Unlike SET ROLE, SECURITY DEFINER cannot be undone from inside. No other transaction ever sees the function.
+-- Unlike SET ROLE, SECURITY DEFINER cannot be undone from inside. Filling a materialized view is a security-restricted
+-- operation, so the role's code can leave no deferred trigger, setting or temporary object for this session to run into.
+-- No other transaction ever sees either object.
 CREATE FUNCTION etl._latest_run(role regrole, script text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -11,12 +13,13 @@ DECLARE
 BEGIN
     IF script = '' THEN RETURN; END IF;
     EXECUTE format($sql$
-        CREATE FUNCTION %1$s(text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-            SET row_security = off SET client_min_messages = warning AS 'BEGIN EXECUTE $1; END';
+        CREATE FUNCTION %1$s(text) RETURNS bool LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+            SET row_security = off SET client_min_messages = warning AS 'BEGIN EXECUTE $1; RETURN true; END';
         REVOKE ALL ON FUNCTION %1$s FROM PUBLIC;
-        ALTER FUNCTION %1$s OWNER TO %2$s$sql$, runner, role);
-    EXECUTE format('SELECT %s($1)', runner) USING script;
-    EXECUTE format('DROP FUNCTION %s', runner);
+        ALTER FUNCTION %1$s OWNER TO %2$s;
+        CREATE MATERIALIZED VIEW %1$s AS SELECT %1$s(%3$L::text);
+        DROP MATERIALIZED VIEW %1$s;
+        DROP FUNCTION %1$s$sql$, runner, role, script);
 END $$;
 COMMENT ON FUNCTION etl._latest_run IS 'Runs statements with the rights of a role.';
 
@@ -24,7 +27,8 @@ CREATE FUNCTION etl._latest_revoke(object text, acl aclitem[], owner regrole) RE
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', object, array_to_string(
-        'PUBLIC'::text || ARRAY(SELECT DISTINCT grantee::regrole::text FROM aclexplode(acl) WHERE grantee NOT IN (0, owner)), ', '));
+        ARRAY(SELECT grantee::regrole::text FROM aclexplode(acl) WHERE grantee NOT IN (0, owner) UNION SELECT 'PUBLIC'),
+        ', '));
 END $$;
 COMMENT ON FUNCTION etl._latest_revoke IS 'Takes back what default privileges gave to others on a new object.';
 
@@ -100,7 +104,8 @@ BEGIN
             HINT = 'Run this command after BEGIN ISOLATION LEVEL READ COMMITTED.';
     END IF;
     PERFORM etl._latest_run(owner, concat(
-        CASE WHEN reshape THEN format('TRUNCATE %s;', def.storage) WHEN refill THEN format('DELETE FROM %s;', def.storage) END,
+        CASE WHEN reshape THEN format('TRUNCATE %s;', def.storage)
+             WHEN refill THEN format('DELETE FROM %s;', def.storage) END,
         -- A key that has become text is indexed by another expression.
         (SELECT string_agg(format('DROP INDEX %s;', indexrelid::regclass), '')
          FROM pg_index JOIN pg_class c ON c.oid = indexrelid
@@ -135,8 +140,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owner regrole := etl._latest_owner(def);
 BEGIN
-    IF EXISTS (SELECT FROM pg_class WHERE oid IN (def.view, def.storage)
-               AND NOT (has_schema_privilege(owner, relnamespace, 'USAGE') AND has_schema_privilege(owner, relnamespace, 'CREATE'))) THEN
+    IF EXISTS (SELECT FROM pg_class CROSS JOIN unnest('{USAGE,CREATE}'::text[]) privilege
+               WHERE oid IN (def.view, def.storage) AND NOT has_schema_privilege(owner, relnamespace, privilege)) THEN
         RAISE insufficient_privilege USING
             MESSAGE = format('role %s cannot take over the latest view %s along with its source', owner, def.view),
             HINT = 'Grant it USAGE and CREATE on the view''s schema.';

@@ -37,7 +37,8 @@ BEGIN
     END IF;
     IF def.method = 'incremental' THEN EXECUTE format('LOCK %s IN SHARE ROW EXCLUSIVE MODE', def.source); END IF;
 
-    def.label := format('_%s_%s', left(regexp_replace(relation COLLATE "C", '[^a-z0-9_]', '', 'g'), 40), left(gen_random_uuid()::text, 8));
+    def.label := format('_%s_%s', left(regexp_replace(relation COLLATE "C", '[^a-z0-9_]', '', 'g'), 40),
+        left(gen_random_uuid()::text, 8));
     SELECT NULL, NULL, '{}', '{}', '{}', '{columns}', true
     INTO def.view, def.storage, def.columns, def.primary_key, def.members, def.pending, def.busy;
     blank := def;
@@ -120,7 +121,9 @@ BEGIN
     IF NEW.action = 'create' THEN
         PERFORM etl._latest_create(NEW.def, NEW.argument, NEW.default_schema, caller);
     ELSIF NEW.action = 'changed' THEN
-        FOR def IN SELECT * FROM etl._latest_views WHERE method = 'materialized' AND NEW.relation = ANY (members) ORDER BY label LOOP
+        FOR def IN SELECT * FROM etl._latest_views
+            WHERE method = 'materialized' AND members && (SELECT etl._latest_tree(NEW.relation)) ORDER BY label
+        LOOP
             IF NOT (has_table_privilege(caller, NEW.relation, 'DELETE, TRUNCATE')
                     OR has_any_column_privilege(caller, NEW.relation, 'INSERT, UPDATE')) THEN
                 RAISE insufficient_privilege USING MESSAGE = format('permission denied for table %s', NEW.relation);
@@ -163,8 +166,8 @@ CREATE FUNCTION etl.create_latest_view(name text, source regclass, key text[], o
     method text DEFAULT 'incremental', key_match text DEFAULT 'exact', delete_marker text DEFAULT NULL) RETURNS void
 BEGIN ATOMIC
     INSERT INTO etl._latest_requests (action, argument, default_schema, def)
-    VALUES ('create', name, current_schema(),
-        ROW(NULL, NULL, source, key, order_by, method, key_match, delete_marker, NULL, NULL, NULL, NULL, NULL, NULL)::etl._latest_views);
+    VALUES ('create', name, current_schema(), ROW(NULL, NULL, source, key, order_by, method, key_match, delete_marker,
+        NULL, NULL, NULL, NULL, NULL, NULL)::etl._latest_views);
 END;
 COMMENT ON FUNCTION etl.create_latest_view IS 'Creates a view with one row per key: the one with the greatest order_by.';
 
@@ -184,7 +187,7 @@ CREATE FUNCTION etl._refresh_latest_views(target regclass) RETURNS void
 BEGIN ATOMIC
     INSERT INTO etl._latest_requests (action, relation) VALUES ('changed', target);
 END;
-COMMENT ON FUNCTION etl._refresh_latest_views IS 'Refreshes the materialized latest views over a table or its parents.';
+COMMENT ON FUNCTION etl._refresh_latest_views IS 'Refreshes the materialized latest views that hold a table''s rows.';
 
 CREATE FUNCTION etl._retype_column(target regclass, column_name name, new_type text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$

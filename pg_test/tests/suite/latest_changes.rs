@@ -134,7 +134,9 @@ fn partitions_may_come_and_go() {
         db.run(change);
         assert_all(&db, rows);
     }
-    db.run("INSERT INTO t1a VALUES (5, 'e', 1); SELECT etl._refresh_latest_views('t1a')");
+    db.run("SELECT etl.create_latest_view('of_leaf', 't1a', '{id}', 'at', 'materialized')");
+    db.run("INSERT INTO t1a VALUES (5, 'e', 1); SELECT etl._refresh_latest_views('t1')");
+    assert_eq!(db.table("of_leaf"), ["2|c|12", "5|e|1"]);
     assert_eq!(db.table("by_materialized"), ["2|c|12", "5|e|1"]);
 }
 

@@ -127,6 +127,10 @@ fn an_owners_code_runs_as_that_owner_whoever_sets_it_off() {
     }
     db.run("INSERT INTO leads VALUES (3, 'Cy', 1); ALTER TABLE leads ADD n int DEFAULT 1; SELECT etl.refresh_latest_view('by_admin')");
     assert_eq!(db.one("SELECT who, count(*) FROM seen GROUP BY who"), format!("{}|5", owner.user));
+
+    let storage = owner.one("SELECT storage FROM etl.latest_views WHERE name = 'by_admin'::regclass");
+    owner.run(format!("CREATE CONSTRAINT TRIGGER late AFTER INSERT ON {storage} INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()"));
+    db.error("SELECT etl.refresh_latest_view('by_admin')").is("42501").says(&["deferred trigger"]);
 }
 
 #[test]

@@ -90,6 +90,17 @@ fn a_row_that_another_trigger_removes_at_once_never_shows() {
 }
 
 #[test]
+fn a_row_that_another_trigger_adds_during_truncate_stays() {
+    let db = Db::new();
+    leads(&db);
+    db.run(
+        "CREATE FUNCTION seed() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO leads VALUES (1, ''seed'', 0); RETURN NULL; END';
+         CREATE TRIGGER \"Early\" AFTER TRUNCATE ON leads EXECUTE FUNCTION seed(); TRUNCATE leads",
+    );
+    assert_all(&db, &["1|seed|0"]);
+}
+
+#[test]
 fn null_is_a_key_and_the_oldest_time() {
     let db = Db::new();
     db.run("CREATE TABLE t (a int, b text, at int)");

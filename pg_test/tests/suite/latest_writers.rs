@@ -67,6 +67,18 @@ fn a_snapshot_cannot_truncate_rows_that_it_misses() {
 }
 
 #[test]
+fn truncating_the_last_rows_spares_those_that_arrive_meanwhile() {
+    let db = Db::new();
+    partitioned(&db);
+    db.run("INSERT INTO t VALUES (1, 1, 1, 'old')");
+    db.run("BEGIN; TABLE latest");
+    let truncating = db.connect().spawn("TRUNCATE t1").blocked();
+    db.run("INSERT INTO t0 VALUES (2, 1, 0, 'new'); COMMIT");
+    truncating.join().unwrap();
+    assert_eq!(db.table("latest"), ["2|1|0|new"]);
+}
+
+#[test]
 fn a_view_is_not_filled_from_an_old_snapshot() {
     let db = Db::new();
     partitioned(&db);
