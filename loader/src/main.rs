@@ -1,1 +1,47 @@
-fn main() {}
+//! etl-loader runs where the data is, and moves its bytes to a server that has pg_etl.
+
+mod conninfo;
+mod load;
+mod output;
+mod session;
+mod source;
+mod tls;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use output::Output;
+
+/// Loads files into PostgreSQL through the extension pg_etl
+#[derive(Parser)]
+#[command(version, after_help = output::EXIT_CODES)]
+struct Arguments {
+    /// A postgresql:// URL, keyword=value settings or a database's name; the PG* variables fill in the rest
+    #[arg(short, long, global = true, value_name = "URL")]
+    database: Option<String>,
+
+    /// Print the result, or the error, as one line of JSON
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Merge one file into a table, all or nothing
+    Load(load::Load),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let output = Output::new(arguments.json);
+    let database = arguments.database.unwrap_or_default();
+    let result = match arguments.command {
+        Command::Load(load) => load.run(&database, &output).await,
+    };
+    output.finish(result)
+}

@@ -1,0 +1,182 @@
+//! `etl-loader load`: uploads one file and calls `etl.load` on it, in one transaction.
+
+use std::collections::VecDeque;
+
+use bytes::BytesMut;
+use clap::{Args, ValueEnum};
+use etl_fetch::{Fault, Result};
+use futures_util::future::maybe_done;
+use futures_util::poll;
+use postgres_protocol::escape::escape_identifier;
+use tokio_postgres::Client;
+use tokio_postgres::types::{self, IsNull, ToSql, Type, to_sql_checked};
+
+use crate::output::Output;
+use crate::session::{Session, from_server};
+use crate::source::Source;
+
+/// Chunks sent before the first is answered, so that neither side waits for the other.
+const IN_FLIGHT: usize = 8;
+
+#[derive(Args)]
+pub struct Load {
+    /// A file, an http(s):// URL, or - for standard input
+    #[arg(value_name = "FILE|URL|-")]
+    source: String,
+
+    /// The table, as SQL would name it; it is created if missing
+    #[arg(long, value_name = "TABLE")]
+    into: String,
+
+    /// The key's columns, separated by commas [default: the table's primary key]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    key: Vec<String>,
+
+    /// upsert, insert_new, append, replace or replace_partitions [default: upsert with a key, else append]
+    #[arg(long)]
+    mode: Option<String>,
+
+    /// The column that says which of two rows is newer
+    #[arg(long, value_name = "COLUMN")]
+    order_by: Option<String>,
+
+    /// For times that name no zone [default: UTC]
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<String>,
+
+    /// Lift the guards, such as that against emptying the table
+    #[arg(long)]
+    force: bool,
+
+    /// Any other argument of etl.load, such as on_missing=delete
+    #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    option: Vec<(String, String)>,
+
+    /// [default: by the file's extension]
+    #[arg(long)]
+    format: Option<Format>,
+
+    /// An argument of that format, such as date_order=DMY
+    #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value, requires = "format")]
+    format_option: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Csv,
+    Json,
+    Excel,
+    Parquet,
+}
+
+fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
+}
+
+impl Load {
+    /// Returns the row of `etl.load` as JSON.
+    pub async fn run(&self, database: &str, output: &Output) -> Result<String> {
+        let session = Session::open(database, output).await?;
+        let client = &session.client;
+        let work = async {
+            let (sql, values) = self.call();
+            // Preparing first finds a wrong option before anything is sent.
+            let load = client.prepare(&sql).await.map_err(from_server).map_err(|error| match error.fault {
+                Fault::Postgres(code) if &code == b"3F000" => {
+                    error.hint("Run CREATE EXTENSION pg_etl in this database.")
+                }
+                Fault::Postgres(code) if &code == b"42501" => error.hint("Have etl_user granted to this role."),
+                Fault::Postgres(code) if &code == b"42883" => error.hint("Check the name of each option."),
+                _ => error,
+            })?;
+            let location = upload(client, Source::open(&self.source).await?, output).await?;
+            output.working(format!("Loading into {}", self.into));
+            let parameters: Vec<&(dyn ToSql + Sync)> =
+                [&location as _].into_iter().chain(values.iter().map(|value| &**value)).collect();
+            Ok(client.query_one(&load, &parameters).await.map_err(from_server)?.get(0))
+        };
+        session.transaction(work).await
+    }
+
+    /// The statement, whose `$1` is the upload, and its other parameters. What was not given keeps the server's default.
+    fn call(&self) -> (String, Vec<Box<dyn ToSql + Sync>>) {
+        let mut values: Vec<Box<dyn ToSql + Sync>> = Vec::new();
+        let mut named = |name: &str, value: Box<dyn ToSql + Sync>| {
+            values.push(value);
+            format!("{} => ${}", escape_identifier(name), values.len() + 1)
+        };
+        let literal = |value: &String| Box::new(Literal(value.clone()));
+
+        let format = self.format.and_then(|format| format.to_possible_value()).map_or(String::new(), |format| {
+            let options: Vec<_> = self.format_option.iter().map(|(name, value)| named(name, literal(value))).collect();
+            format!(", format => etl.{}({})", format.get_name(), options.join(", "))
+        });
+        let mut arguments = vec![format!("etl.files($1::text{format})"), named("target", literal(&self.into))];
+        if !self.key.is_empty() {
+            let key: Vec<String> = self.key.iter().map(|column| column.trim().into()).collect();
+            arguments.push(named("key", Box::new(key)));
+        }
+        if self.force {
+            arguments.push(named("force", Box::new(true)));
+        }
+        let flags = [("mode", &self.mode), ("order_by", &self.order_by), ("timezone", &self.timezone)];
+        arguments.extend(flags.iter().filter_map(|(name, value)| Some(named(name, literal(value.as_ref()?)))));
+        arguments.extend(self.option.iter().map(|(name, value)| named(name, literal(value))));
+        (format!("SELECT pg_catalog.row_to_json(run)::text FROM etl.load({}) AS run", arguments.join(", ")), values)
+    }
+}
+
+/// Returns the location by which the server knows the file.
+async fn upload(client: &Client, mut source: Source, output: &Output) -> Result<String> {
+    let statement = &client.prepare("SELECT etl.upload($1::text, $2::bytea)").await.map_err(from_server)?;
+    let name = &source.entry.name();
+    output.sending(name, source.entry.size);
+    let mut unanswered = VecDeque::new();
+    let mut location = String::new();
+    loop {
+        let chunk = source.next_chunk().await?;
+        let room = if chunk.is_some() { IN_FLIGHT } else { 0 };
+        if let Some(chunk) = chunk {
+            let mut call = Box::pin(maybe_done(async move {
+                let row = client.query_one(statement, &[name, &chunk]).await.map_err(from_server)?;
+                output.sent(chunk.len());
+                Result::Ok(row.get(0))
+            }));
+            // A statement is queued when first polled, so this keeps the chunks in order.
+            let _ = poll!(&mut call);
+            unanswered.push_back(call);
+        }
+        for mut call in unanswered.drain(..unanswered.len().saturating_sub(room)) {
+            call.as_mut().await;
+            location = call.as_mut().take_output().expect("it was awaited")?;
+        }
+        if room == 0 {
+            return Ok(location);
+        }
+    }
+}
+
+/// A parameter that the server reads as it would a quoted literal, whatever the argument's type.
+#[derive(Debug)]
+struct Literal(String);
+
+impl ToSql for Literal {
+    fn to_sql(
+        &self,
+        _: &Type,
+        out: &mut BytesMut,
+    ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        out.extend_from_slice(self.0.as_bytes());
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> types::Format {
+        types::Format::Text
+    }
+
+    to_sql_checked!();
+}
