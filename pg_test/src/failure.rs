@@ -23,6 +23,13 @@ impl Failure {
         self
     }
 
+    /// Asserts the SQLSTATE, where the contract leaves a choice.
+    #[track_caller]
+    pub fn is_one_of(&self, codes: &[&str]) -> &Self {
+        assert!(codes.contains(&self.code.as_str()), "expected one of the SQLSTATEs {codes:?}, not\n{self}");
+        self
+    }
+
     /// Asserts that each of `words` is in the message, the detail or the hint, in any case.
     #[track_caller]
     pub fn says(&self, words: &[&str]) -> &Self {

@@ -1,0 +1,115 @@
+//! `columns`, `transform` and `etl.preview`.
+
+use pg_test::quote;
+
+use crate::story::*;
+
+fn transform(select: &str) -> String {
+    format!("transform => {}", quote(select))
+}
+
+#[test]
+fn columns_gives_a_column_its_other_names_and_its_type() {
+    let columns = r#"{"lat": {"from": ["Lat", "Latitude"], "type": "numeric(6,3)"}, "zip": {"type": "text"}}"#;
+    let s = Story::folder(NO_TABLE, "", &format!("{BY_ID}, columns => '{columns}'"));
+    s.add("a.csv", "id,Lat,zip\n1,48.85,75001\n").add("b.csv", "id,Latitude,zip\n2,-33,10001\n").reload();
+    assert_eq!(s.rows("SELECT id, lat, zip, pg_typeof(zip) FROM t ORDER BY id"), ["1|48.850|75001|text", "2|-33.000|10001|text"]);
+    s.add("c.csv", "id,Latitude,zip\n3,north,1\n").fails().is("ET202").says(&["c.csv", "line 2", "north"]);
+    s.add("c.csv", "id,Lat,Latitude\n3,1,2\n").fails().is_one_of(&["ET203", "ET204"]).says(&["Lat", "Latitude"]);
+}
+
+#[test]
+fn formats_say_how_a_columns_dates_are_written() {
+    let columns = r#"{"day": {"type": "date", "formats": ["DD/MM/YYYY", "YYYYMMDD"]}}"#;
+    let s = Story::file(NO_TABLE, &format!("{BY_ID}, columns => '{columns}'"));
+    s.put("id,day\n1,04/05/2025\n2,20251231\n").reload();
+    assert_eq!(s.t(), ["1|2025-05-04", "2|2025-12-31"]);
+    s.put("id,day\n3,31/02/2025\n").fails().is("ET202").says(&["line 2", "day", "31/02/2025"]);
+}
+
+#[test]
+fn a_mistake_in_columns_is_refused() {
+    let s = Story::new(NO_TABLE);
+    s.put("id,v\n1,a\n");
+    for (columns, word) in [
+        (r#"{"v": {"form": ["x"]}}"#, "form"),
+        (r#"{"v": {"type": "texd"}}"#, "texd"),
+        (r#"{"v": {"type": "text); CREATE TABLE extra (a int"}}"#, "type"),
+        ("[1]", "columns"),
+    ] {
+        s.refused(&s.path(), &format!("columns => '{columns}'")).says(&[word]);
+    }
+    assert_eq!(s.one("SELECT to_regclass('extra')"), "NULL");
+}
+
+at_both_sizes! {
+    fn a_transform_shapes_filters_and_joins(n) {
+        let s = Story::file(
+            "CREATE TABLE rates AS SELECT 'EUR' AS currency, 2 AS rate",
+            &format!("{BY_ID}, {}", transform("SELECT id, amount * rate AS usd FROM incoming JOIN rates USING (currency) WHERE id > 1")),
+        );
+        let file = |third| csv("id,amount,currency", n, |id| format!("{id},{},EUR", if id == 3 { third } else { "1.5" }));
+        assert_eq!(s.put(file("1.5")).one("SELECT inserted FROM etl.reload('p')"), (n - 1).to_string());
+        assert_eq!(s.put(file("4.0")).one("SELECT updated, unchanged FROM etl.reload('p')"), format!("1|{}", n - 2));
+        assert_eq!(s.rows("SELECT * FROM t ORDER BY id LIMIT 2"), ["2|3.0", "3|8.0"]);
+    }
+
+    fn rows_are_compared_after_the_transform(n) {
+        let s = Story::file(KEYED, &transform("SELECT id, v || '!' AS v FROM incoming"));
+        s.put(plain(n, &[])).reload();
+        assert_eq!(s.put(plain(n, &[(1, "same!")]) + "2,early\n2,late\n").one("SELECT updated FROM etl.reload('p')"), "2");
+        assert_eq!(s.rows("SELECT v FROM t ORDER BY id LIMIT 3"), ["same!!", "late!", "same!"]);
+    }
+}
+
+#[test]
+fn a_transform_may_aggregate() {
+    let s = Story::file(NO_TABLE, &format!("key => '{{shop}}', {}", transform("SELECT shop, sum(n) AS total FROM incoming GROUP BY shop;")));
+    s.put("shop,n\nnorth,1\nsouth,5\nnorth,2\n").run("SELECT etl.reload('p')");
+    assert_eq!(s.t(), ["north|3", "south|5"]);
+}
+
+#[test]
+fn incoming_has_each_rows_place_and_every_column_seen_before() {
+    let select = "SELECT id, note, _file AS file, _file_time AS at, _line AS line FROM incoming";
+    let s = Story::folder(NO_TABLE, "", &transform(select));
+    s.add_at("a.csv", "2025-08-01", "id,note\n1,\"two\nlines\"\n2,x\n").reload();
+    s.add_at("b.csv", "2025-08-02", "id\n3\n").reload();
+    assert_eq!(
+        s.t(),
+        ["1|two\nlines|a.csv|2025-08-01 00:00:00+00|2", "2|x|a.csv|2025-08-01 00:00:00+00|4", "3|NULL|b.csv|2025-08-02 00:00:00+00|2"]
+    );
+}
+
+#[test]
+fn a_transform_is_told_the_range() {
+    let s = Story::folder(NO_TABLE, "", &transform("SELECT id, etl.since() AS since, etl.until() AS until FROM incoming"));
+    s.add_at("a.csv", "2025-08-01", "id\n1\n").add_at("b.csv", "2025-08-02", "id\n2\n");
+    s.reload_with("since => date '2025-08-01', until => date '2025-08-02'");
+    s.reload();
+    assert_eq!(s.t(), ["1|2025-08-01 00:00:00+00|2025-08-02 00:00:00+00", "2|-infinity|infinity"]);
+    assert_eq!(s.one("SELECT etl.since(), etl.until()"), "-infinity|infinity");
+}
+
+#[test]
+fn a_transform_that_fails_or_is_no_select_changes_nothing() {
+    let s = Story::new(&format!("{KEYED}; INSERT INTO t VALUES (9, 'kept')"));
+    s.put("id,v\n0,a\n");
+    s.refused(&s.path(), &transform("SELECT 1 / id AS id, v FROM incoming")).is("22012");
+    s.refused(&s.path(), &transform("SELECT id, nope FROM incoming")).says(&["nope"]);
+    s.refused(&s.path(), &transform("SELECT id + 0.5 AS id, v FROM incoming")).is_one_of(&["ET202", "ET204"]);
+    s.refused(&s.path(), &transform("DELETE FROM t RETURNING *"));
+    s.refused(&s.path(), &transform("TABLE incoming; DELETE FROM t"));
+    assert_eq!(s.t(), ["9|kept"]);
+}
+
+#[test]
+fn preview_shows_how_columns_match_and_loads_nothing() {
+    let s = Story::file("CREATE TABLE t (id int PRIMARY KEY, full_name text, score int, unfed date)", "");
+    let before = s.put("ID,Full Name,score,extra\n1,Alice,high,x\n").state();
+    let rows = s.rows("SELECT * FROM etl.preview('p')");
+    for words in [&["ID", "id", "integer"][..], &["Full Name", "full_name", "Alice"], &["score", "high"], &["extra"], &["unfed"]] {
+        assert!(rows.iter().any(|row| words.iter().all(|word| row.contains(word))), "no row has {words:?}: {rows:#?}");
+    }
+    assert_eq!((s.state(), s.count("etl.runs")), (before, 0));
+}
