@@ -113,7 +113,12 @@ fn a_dropped_check_no_longer_applies_and_force_does_not_lift_one() {
 #[test]
 fn a_check_takes_exactly_one_rule_that_suits_its_action() {
     let s = Story::file(SCORED, "");
-    for rule in ["action => 'fail'", "min_rows => 1, max_rows => 2", "action => 'reject', min_rows => 1", "action => 'x', min_rows => 1"] {
+    for rule in [
+        "action => 'fail'",
+        "min_rows => 1, max_rows => 2",
+        "action => 'reject', min_rows => 1",
+        "action => 'x', min_rows => 1",
+    ] {
         s.error(format!("SELECT etl.add_check('p', 'my_rule', {rule})")).is("22023");
     }
     check(&s, "min_rows => 1");

@@ -37,7 +37,10 @@ fn a_created_table_has_snake_case_names_exact_types_and_an_index_on_its_key() {
 #[test]
 fn types_hold_every_value_of_the_batch_and_not_a_sample() {
     let s = Story::folder(NO_TABLE, "", BY_ID);
-    s.add("a.csv", csv("id,n,day,code", 30_000, |id| format!("{id},{id},2025-03-01,{id}")) + "0,2.6,2025-03-01 10:30,1\n");
+    s.add(
+        "a.csv",
+        csv("id,n,day,code", 30_000, |id| format!("{id},{id},2025-03-01,{id}")) + "0,2.6,2025-03-01 10:30,1\n",
+    );
     s.add("b.csv", "id,n,day,code\n-1,1,2025-03-02,02\n").reload();
     assert_eq!(
         s.rows("SELECT id, n, day::timestamp, code FROM t WHERE id < 2 ORDER BY id"),
@@ -50,7 +53,10 @@ fn later_batches_widen_a_created_column_and_never_narrow_it() {
     let s = Story::file(NO_TABLE, BY_ID);
     s.put("id,n,day,blank\n1,7,2025-03-01,\n").reload();
     s.put("id,n,day,blank\n2,2.6,2025-03-01 10:30,x\n").reload();
-    assert_eq!(s.rows("SELECT n, day::timestamp FROM t ORDER BY id"), ["7|2025-03-01 00:00:00", "2.6|2025-03-01 10:30:00"]);
+    assert_eq!(
+        s.rows("SELECT n, day::timestamp FROM t ORDER BY id"),
+        ["7|2025-03-01 00:00:00", "2.6|2025-03-01 10:30:00"]
+    );
     s.put("id,n,day,blank\n3,007,2025-03-02,1\n").reload();
     let wide = s.columns();
     s.put("id,n,day,blank\n4,1,2025-03-03,1\n").reload();

@@ -8,7 +8,10 @@ use crate::story::*;
 const TYPES: &[(&str, &[&str])] = &[
     ("smallint", &["0", "-0", "+7", " 7 ", "007", "32767", "-32768", ""]),
     ("bigint", &["1", "9223372036854775807", "-9223372036854775808", ""]),
-    ("numeric", &["0", "0.0", "-0.00", "1.0", "1.00", ".5", "5.", "1e3", "1E-3", "10000", "NaN", "0.10000000000000000001", ""]),
+    (
+        "numeric",
+        &["0", "0.0", "-0.00", "1.0", "1.00", ".5", "5.", "1e3", "1E-3", "10000", "NaN", "0.10000000000000000001", ""],
+    ),
     ("numeric(7,2)", &["1", "1.005", "1.004", "-1.995", "99999.99", "0.001", "-0.001", ""]),
     ("real", &["0.1", "-0", "1e10", "3.4e38", "NaN", "-Infinity", ""]),
     ("float8", &["0.1", "0", "-0", "1e-300", "2.2250738585072014e-308", "Infinity", "NaN", ""]),
@@ -17,8 +20,26 @@ const TYPES: &[(&str, &[&str])] = &[
     ("time", &["00:00", "23:59:59.999999", "24:00:00", "12:00:00.5", ""]),
     ("timestamp", &["2025-03-30 02:30:00", "2025-03-30T02:30", "1969-12-31 23:59:59.999999", "2025-01-01", ""]),
     ("timestamp(0)", &["2025-01-01 00:00:00.5", "1999-12-31 23:59:59.5", "2025-01-01 00:00:00.4", ""]),
-    ("timestamptz", &["2025-07-01 12:00", "2025-01-01T00:00:00Z", "2025-01-01 05:30+05:30", "1890-01-01 00:00", "2100-07-01 12:00", ""]),
-    ("uuid", &["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "A0EEBC999C0B4EF8BB6D6BB9BD380A11", "{00000000-0000-0000-0000-000000000000}", ""]),
+    (
+        "timestamptz",
+        &[
+            "2025-07-01 12:00",
+            "2025-01-01T00:00:00Z",
+            "2025-01-01 05:30+05:30",
+            "1890-01-01 00:00",
+            "2100-07-01 12:00",
+            "",
+        ],
+    ),
+    (
+        "uuid",
+        &[
+            "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
+            "A0EEBC999C0B4EF8BB6D6BB9BD380A11",
+            "{00000000-0000-0000-0000-000000000000}",
+            "",
+        ],
+    ),
     ("text", &["a", "a ", "\"\"", "\"a,\"\"b\"\"\nc\"", "é😀", "\\N", "NULL", ""]),
     ("varchar(3)", &["abc", "ééé", "a", "\"\"", ""]),
     ("char(3)", &["a", "a  ", "éé", ""]),
@@ -29,10 +50,43 @@ const TYPES: &[(&str, &[&str])] = &[
 
 /// Spellings at the edge, which may be refused, but then by both paths.
 const EDGES: &[&str] = &[
-    "32768", "9223372036854775808", "1.0", "1e2", "1e400", "1e-400", "1e39", "0x10", "1_000", "--1", "+", ".", "-", "1 2",
-    " ", "\"\"", "99999.995", "tru", "on", "2", "2025-02-29", "2025-1-2", "0000-01-01", "12025-01-01", "2025-01-01 24:00:00",
-    "2025-01-01 23:59:60", "2025-01-01 00:00:00.1234565", "2025-01-01 00:00:00+16", "2025-01-01 00:00:00Z",
-    "2025-03-30 02:30:00", "2025-10-26 02:30:00", "25:00", "epoch", "now", "abcd", "abc  ", "a0eebc99",
+    "32768",
+    "9223372036854775808",
+    "1.0",
+    "1e2",
+    "1e400",
+    "1e-400",
+    "1e39",
+    "0x10",
+    "1_000",
+    "--1",
+    "+",
+    ".",
+    "-",
+    "1 2",
+    " ",
+    "\"\"",
+    "99999.995",
+    "tru",
+    "on",
+    "2",
+    "2025-02-29",
+    "2025-1-2",
+    "0000-01-01",
+    "12025-01-01",
+    "2025-01-01 24:00:00",
+    "2025-01-01 23:59:60",
+    "2025-01-01 00:00:00.1234565",
+    "2025-01-01 00:00:00+16",
+    "2025-01-01 00:00:00Z",
+    "2025-03-30 02:30:00",
+    "2025-10-26 02:30:00",
+    "25:00",
+    "epoch",
+    "now",
+    "abcd",
+    "abc  ",
+    "a0eebc99",
 ];
 
 /// The same pipeline twice: with the fast paths, and without.
@@ -47,11 +101,18 @@ fn twins(setup: &str, options: &str) -> [Story; 2] {
 #[test]
 fn each_spelling_gives_the_same_value_or_is_refused_alike() {
     for (sql_type, plain) in TYPES {
-        let twins = twins(&format!("CREATE TABLE t (id int PRIMARY KEY, v {sql_type})"), "timezone => 'Europe/Paris', max_rejects => 99");
+        let twins = twins(
+            &format!("CREATE TABLE t (id int PRIMARY KEY, v {sql_type})"),
+            "timezone => 'Europe/Paris', max_rejects => 99",
+        );
         let values = [plain, EDGES].concat();
         let [fast, slow] = twins.map(|s| {
             s.put(csv("id,v", values.len(), |id| format!("{id},{}", values[id - 1]))).reload();
-            assert_eq!(s.count(&format!("t WHERE id <= {}", plain.len())), plain.len(), "{sql_type} refused a plain value");
+            assert_eq!(
+                s.count(&format!("t WHERE id <= {}", plain.len())),
+                plain.len(),
+                "{sql_type} refused a plain value"
+            );
             s.t()
         });
         assert_eq!(fast, slow, "for {sql_type}, with {values:?}");
@@ -61,11 +122,18 @@ fn each_spelling_gives_the_same_value_or_is_refused_alike() {
 #[test]
 fn plain_spellings_give_what_copy_gives() {
     let columns: Vec<_> = TYPES.iter().enumerate().map(|(i, (sql_type, _))| format!("c{i} {sql_type}")).collect();
-    let s = Story::file(&format!("CREATE TABLE t (id int PRIMARY KEY, {})", columns.join(", ")), "timezone => 'Europe/Paris'");
+    let s = Story::file(
+        &format!("CREATE TABLE t (id int PRIMARY KEY, {})", columns.join(", ")),
+        "timezone => 'Europe/Paris'",
+    );
     let header: Vec<_> = (0..TYPES.len()).map(|i| format!("c{i}")).collect();
-    let line = |id: usize| TYPES.iter().fold(id.to_string(), |line, (_, values)| line + "," + values[id % values.len()]);
+    let line =
+        |id: usize| TYPES.iter().fold(id.to_string(), |line, (_, values)| line + "," + values[id % values.len()]);
     s.put(csv(&format!("id,{}", header.join(",")), LARGE, line)).reload();
-    s.run(format!("SET TimeZone = 'Europe/Paris'; CREATE TABLE copied (LIKE t); COPY copied FROM {} CSV HEADER", s.path()));
+    s.run(format!(
+        "SET TimeZone = 'Europe/Paris'; CREATE TABLE copied (LIKE t); COPY copied FROM {} CSV HEADER",
+        s.path()
+    ));
     assert_eq!(s.rows("SELECT t::text FROM t EXCEPT SELECT c::text FROM copied c LIMIT 3"), [""; 0]);
     assert_eq!(s.count("t"), LARGE);
 }
@@ -79,7 +147,8 @@ fn random_loads_agree(seed: u64, key_type: &str, options: &str) {
         let id = rng.u32(..20_000);
         // Two spellings of one number, which are two keys only as text.
         let id = if rng.u8(..10) == 0 && !key_type.starts_with("int") { format!("{id}.0") } else { id.to_string() };
-        let values: String = types.iter().map(|(_, values)| format!(",{}", values[rng.usize(..values.len())])).collect();
+        let values: String =
+            types.iter().map(|(_, values)| format!(",{}", values[rng.usize(..values.len())])).collect();
         format!("{id},{}{values},{}", rng.u8(..3), rng.u8(..50) == 0)
     };
     let mut rows: Vec<String> = (0..LARGE).map(|_| random_row(&mut rng)).collect();

@@ -56,7 +56,8 @@ fn an_address_needs_etl_fetch_anywhere() {
 #[test]
 fn a_redirect_never_leads_to_a_server_file() {
     let (s, http) = (Story::new(""), Http::start());
-    let url = http.reply("/leads.csv", Reply::redirect(&format!("file://{}", s.put("id\n1\n").folder.path("data.csv"))));
+    let url =
+        http.reply("/leads.csv", Reply::redirect(&format!("file://{}", s.put("id\n1\n").folder.path("data.csv"))));
     s.role("ana", &["etl_user", "etl_fetch_anywhere"]).error(load(&url)).is_one_of(&["42501", "ET103"]);
 }
 
@@ -161,7 +162,8 @@ fn a_run_has_its_owners_rights_whoever_starts_it() {
 fn a_pipelines_sql_cannot_take_the_role_of_whoever_starts_it() {
     let admin = Db::new();
     let s = Story::on(admin.role("ana", READER), KEYED);
-    s.put("id\n1\n").pipeline(&s.path(), "transform => $$SELECT id, set_config('role', 'postgres', false) AS v FROM incoming$$");
+    s.put("id\n1\n")
+        .pipeline(&s.path(), "transform => $$SELECT id, set_config('role', 'postgres', false) AS v FROM incoming$$");
     admin.error("SELECT etl.reload('p')").is("42501");
     assert_eq!(s.count("t"), 0);
 }

@@ -30,7 +30,9 @@ at_both_sizes! {
 
 #[test]
 fn upsert_reads_a_view_and_mirrors_it_if_asked() {
-    let s = Story::new(&format!("{KEYED}; INSERT INTO t VALUES (1, 'a'), (2, 'b'); CREATE VIEW source AS SELECT 1 AS id, 'z' AS v"));
+    let s = Story::new(&format!(
+        "{KEYED}; INSERT INTO t VALUES (1, 'a'), (2, 'b'); CREATE VIEW source AS SELECT 1 AS id, 'z' AS v"
+    ));
     assert_eq!(counts(&s, "etl.upsert('t', 'source', on_missing => 'delete')"), "1 updated, 1 deleted");
     assert_eq!(s.t(), ["1|z"]);
 }
@@ -60,7 +62,9 @@ fn replace_partitions_takes_values_or_a_range() {
     );
     assert_eq!(counts(&s, "etl.replace_partitions('t', 'source', '{day}')"), "1 inserted, 1 deleted");
     assert_eq!(s.t(), ["2|2025-08-02", "3|2025-08-03", "4|2025-08-01"]);
-    s.run("SELECT etl.replace_partitions('t', 'source', '{day}', since => date '2025-08-01', until => date '2025-08-03')");
+    s.run(
+        "SELECT etl.replace_partitions('t', 'source', '{day}', since => date '2025-08-01', until => date '2025-08-03')",
+    );
     assert_eq!(s.t(), ["3|2025-08-03", "4|2025-08-01"]);
 }
 

@@ -40,7 +40,10 @@ impl Ended {
     #[track_caller]
     fn with(&self, code: i32, words: &[&str]) -> &Ended {
         let text = if code == 0 { &self.out } else { &self.err };
-        assert!(self.code == code && words.iter().all(|word| text.contains(word)), "expected {code}, {words:?}: {self:#?}");
+        assert!(
+            self.code == code && words.iter().all(|word| text.contains(word)),
+            "expected {code}, {words:?}: {self:#?}"
+        );
         self
     }
 }
@@ -56,11 +59,13 @@ fn load(s: &Story, source: &str, arguments: &[&str]) -> Ended {
 #[test]
 fn a_file_that_only_the_user_can_read_is_merged() {
     let s = story(NO_TABLE);
-    fs::set_permissions(s.folder.write("data.csv", "shop,id,v\nn,1,02\nn,2,NA\n"), Permissions::from_mode(0o600)).unwrap();
+    fs::set_permissions(s.folder.write("data.csv", "shop,id,v\nn,1,02\nn,2,NA\n"), Permissions::from_mode(0o600))
+        .unwrap();
     assert_eq!(load(&s, "data.csv", &["--key", "shop,id"]).with(0, &["2 rows read, 2 inserted"]).err, "");
     s.put("shop,id,v\nn,1,02\nn,2,EU\ns,1,x\n");
     let json = quote(&load(&s, "data.csv", &["--key", "shop", "--key", "id", "--json"]).with(0, &[]).out);
-    let counts = format!("SELECT * FROM json_to_record({json}) r (status text, inserted int, updated int, unchanged int)");
+    let counts =
+        format!("SELECT * FROM json_to_record({json}) r (status text, inserted int, updated int, unchanged int)");
     assert_eq!(s.one(counts), "loaded|1|1|1");
     assert_eq!(s.t(), ["n|1|02", "n|2|EU", "s|1|x"]);
 }
@@ -86,7 +91,8 @@ fn each_option_reaches_the_server() {
     let s = story("CREATE TABLE t (id int PRIMARY KEY, at timestamptz)");
     s.add("a.txt", "id|at\n1|02/01/2025 09:00\n1|01/01/2025 09:00\n2|01/01/2025 09:00\n");
     let format = ["--format", "csv", "--format-option", "delimiter=|", "--format-option", "date_order=DMY"];
-    load(&s, "a.txt", &[&format[..], &["--order-by", "at", "--timezone", "Asia/Tokyo"]].concat()).with(0, &["1 duplicates"]);
+    load(&s, "a.txt", &[&format[..], &["--order-by", "at", "--timezone", "Asia/Tokyo"]].concat())
+        .with(0, &["1 duplicates"]);
     assert_eq!(s.t(), ["1|2025-01-02 00:00:00+00", "2|2025-01-01 00:00:00+00"]);
     load(s.put("id\n1\n"), "data.csv", &["--option", "on_missing=delete"]).with(0, &["1 deleted"]);
     load(s.put("id\n"), "data.csv", &["--mode", "replace"]).with(1, &["force"]);
@@ -101,7 +107,10 @@ fn a_bad_row_gives_the_servers_whole_error_and_a_failed_run() {
     let ended = load(s.put("id,v\n1,a\noops,b\n"), "data.csv", &["--json"]);
     ended.with(1, &["ERROR:  ", "DETAIL:  ", "HINT:  ", "\"data.csv\"", "line 3", "oops"]);
     let json = quote(&ended.out);
-    assert_eq!(s.one(format!("SELECT j ->> 'status', j #>> '{{error,sqlstate}}' FROM CAST({json} AS json) j")), "failed|ET202");
+    assert_eq!(
+        s.one(format!("SELECT j ->> 'status', j #>> '{{error,sqlstate}}' FROM CAST({json} AS json) j")),
+        "failed|ET202"
+    );
     assert_eq!((s.count("t"), s.rows("SELECT status FROM etl.runs")), (0, vec!["failed".to_owned()]));
 }
 
@@ -170,7 +179,8 @@ fn ctrl_c_cancels_the_servers_statement() {
 #[test]
 fn ctrl_c_ends_a_stalled_download() {
     let (s, http) = (story(KEYED), Http::start());
-    let child = loader(&s, &http.reply("/slow.csv", Reply::ok("id,v\n1,a\n2,b\n").stall_after(9)), &[]).spawn().unwrap();
+    let child =
+        loader(&s, &http.reply("/slow.csv", Reply::ok("id,v\n1,a\n2,b\n").stall_after(9)), &[]).spawn().unwrap();
     eventually("the request arrives", || !http.requests().is_empty());
     interrupt(child);
     assert_eq!(s.count("t"), 0);
@@ -193,7 +203,9 @@ fn the_password_comes_from_the_url_a_variable_or_a_private_pgpass() {
     run(over_tcp().env("PGPASSWORD", password)).with(0, &[]);
     run(&mut over_tcp()).with(1, &["password"]);
     assert!(!run(over_tcp().env("PGPASSWORD", "hunter2")).with(1, &["password"]).err.contains("hunter2"));
-    let pgpass = s.folder.write(".pgpass", format!("127.0.0.1:*:*:other:wrong\n127.0.0.1:*:{}:{}:{password}\n", s.name(), s.user));
+    let pgpass = s
+        .folder
+        .write(".pgpass", format!("127.0.0.1:*:*:other:wrong\n127.0.0.1:*:{}:{}:{password}\n", s.name(), s.user));
     run(&mut over_tcp()).with(1, &["chmod"]);
     fs::set_permissions(pgpass, Permissions::from_mode(0o600)).unwrap();
     run(&mut over_tcp()).with(0, &[]);

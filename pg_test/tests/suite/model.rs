@@ -21,7 +21,9 @@ impl Row {
 
     fn text(&self, delimiter: &str, null: &str) -> String {
         let (v, part) = (self.v.map(String::from), self.part().map(|part| part.to_string()));
-        [Some(self.id.to_string()), v, Some(self.at.to_string()), part].map(|x| x.unwrap_or(null.into())).join(delimiter)
+        [Some(self.id.to_string()), v, Some(self.at.to_string()), part]
+            .map(|x| x.unwrap_or(null.into()))
+            .join(delimiter)
     }
 }
 

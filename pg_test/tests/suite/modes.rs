@@ -100,7 +100,10 @@ fn a_null_in_a_key_is_refused_unless_null_keys() {
         s.put("shop,aisle,n\nnorth,,4\n").fails().is("ET202").says(&["aisle", "line 2", "null_keys"]);
         s.run("SELECT etl.alter_pipeline('p', null_keys => true)");
         s.reload();
-        assert_eq!(s.put("shop,aisle,n\nnorth,,5\nnorth,,6\nnorth,\"\",7\n").reload(), "1 inserted, 1 updated, 1 duplicates");
+        assert_eq!(
+            s.put("shop,aisle,n\nnorth,,5\nnorth,,6\nnorth,\"\",7\n").reload(),
+            "1 inserted, 1 updated, 1 duplicates"
+        );
         assert_eq!(s.rows("SELECT * FROM t ORDER BY n"), ["north|NULL|6", "north||7"]);
     }
 }
@@ -149,7 +152,9 @@ fn key_match_says_which_spellings_are_one_key() {
 
 #[test]
 fn six_snapshots_at_one_path_merge_alike_from_a_file_and_a_url() {
-    let region = |id: usize, renamed: usize| format!("{id},{:02},NA,\"Region {id}{}\"", id % 20, if id <= renamed { ", new" } else { "" });
+    let region = |id: usize, renamed: usize| {
+        format!("{id},{:02},NA,\"Region {id}{}\"", id % 20, if id <= renamed { ", new" } else { "" })
+    };
     let snapshot = |rows, renamed| csv("\"id\",\"local_code\",\"continent\",\"name\"", rows, |id| region(id, renamed));
     let (s, http) = (Story::file(NO_TABLE, BY_ID), pg_test::Http::start());
     s.run(format!("SELECT etl.create_pipeline('web', '{}', 'from_web', {BY_ID})", http.url("/regions.csv")));

@@ -44,7 +44,8 @@ fn a_file_that_a_range_took_only_in_part_is_still_pending() {
 #[test]
 fn a_range_of_times_is_in_the_pipelines_zone() {
     let s = Story::file("CREATE TABLE t (id int, day timestamptz)", &format!("{BY_DAY}, timezone => 'Asia/Tokyo'"));
-    s.put("id,day\n1,2025-08-01 14:59Z\n2,2025-08-01 15:00Z\n3,2025-08-02 23:59\n4,2025-08-03 00:00\n").reload_with(SECOND);
+    s.put("id,day\n1,2025-08-01 14:59Z\n2,2025-08-01 15:00Z\n3,2025-08-02 23:59\n4,2025-08-03 00:00\n")
+        .reload_with(SECOND);
     assert_eq!(s.rows("SELECT id FROM t ORDER BY id"), ["2", "3"]);
 }
 

@@ -186,14 +186,20 @@ fn a_pipeline_warns_if_its_target_was_emptied() {
 
 #[test]
 fn results_do_not_depend_on_the_callers_settings() {
-    let s = Story::file("CREATE TABLE t (id int PRIMARY KEY, day date, at timestamptz, x float8)", "timezone => 'Europe/Paris'");
+    let s = Story::file(
+        "CREATE TABLE t (id int PRIMARY KEY, day date, at timestamptz, x float8)",
+        "timezone => 'Europe/Paris'",
+    );
     s.put("id,day,at,x\n1,2025-03-04,2025-07-01 12:00,0.1234567890123456\n2,2025-12-31,2025-01-01T00:00:00Z,1\n");
     let odd = s.connect();
     odd.run("CREATE SCHEMA mine; CREATE TABLE mine.t (LIKE t); SET search_path = mine");
     odd.run("SET TimeZone = 'Asia/Tokyo'; SET DateStyle = 'German, DMY'; SET extra_float_digits = -5");
     assert_eq!(counts(&odd, "etl.reload('p')"), "2 inserted");
     assert_eq!(odd.rows("SHOW TimeZone; SHOW search_path; TABLE mine.t"), ["Asia/Tokyo", "mine"]);
-    assert_eq!(s.t(), ["1|2025-03-04|2025-07-01 10:00:00+00|0.1234567890123456", "2|2025-12-31|2025-01-01 00:00:00+00|1"]);
+    assert_eq!(
+        s.t(),
+        ["1|2025-03-04|2025-07-01 10:00:00+00|0.1234567890123456", "2|2025-12-31|2025-01-01 00:00:00+00|1"]
+    );
 }
 
 #[test]

@@ -13,7 +13,10 @@ fn columns_gives_a_column_its_other_names_and_its_type() {
     let columns = r#"{"lat": {"from": ["Lat", "Latitude"], "type": "numeric(6,3)"}, "zip": {"type": "text"}}"#;
     let s = Story::folder(NO_TABLE, "", &format!("{BY_ID}, columns => '{columns}'"));
     s.add("a.csv", "id,Lat,zip\n1,48.85,75001\n").add("b.csv", "id,Latitude,zip\n2,-33,10001\n").reload();
-    assert_eq!(s.rows("SELECT id, lat, zip, pg_typeof(zip) FROM t ORDER BY id"), ["1|48.850|75001|text", "2|-33.000|10001|text"]);
+    assert_eq!(
+        s.rows("SELECT id, lat, zip, pg_typeof(zip) FROM t ORDER BY id"),
+        ["1|48.850|75001|text", "2|-33.000|10001|text"]
+    );
     s.add("c.csv", "id,Latitude,zip\n3,north,1\n").fails().is("ET202").says(&["c.csv", "line 2", "north"]);
     s.add("c.csv", "id,Lat,Latitude\n3,1,2\n").fails().is_one_of(&["ET203", "ET204"]).says(&["Lat", "Latitude"]);
 }
@@ -64,7 +67,10 @@ at_both_sizes! {
 
 #[test]
 fn a_transform_may_aggregate() {
-    let s = Story::file(NO_TABLE, &format!("key => '{{shop}}', {}", transform("SELECT shop, sum(n) AS total FROM incoming GROUP BY shop;")));
+    let s = Story::file(
+        NO_TABLE,
+        &format!("key => '{{shop}}', {}", transform("SELECT shop, sum(n) AS total FROM incoming GROUP BY shop;")),
+    );
     s.put("shop,n\nnorth,1\nsouth,5\nnorth,2\n").run("SELECT etl.reload('p')");
     assert_eq!(s.t(), ["north|3", "south|5"]);
 }
@@ -77,13 +83,18 @@ fn incoming_has_each_rows_place_and_every_column_seen_before() {
     s.add_at("b.csv", "2025-08-02", "id\n3\n").reload();
     assert_eq!(
         s.t(),
-        ["1|two\nlines|a.csv|2025-08-01 00:00:00+00|2", "2|x|a.csv|2025-08-01 00:00:00+00|4", "3|NULL|b.csv|2025-08-02 00:00:00+00|2"]
+        [
+            "1|two\nlines|a.csv|2025-08-01 00:00:00+00|2",
+            "2|x|a.csv|2025-08-01 00:00:00+00|4",
+            "3|NULL|b.csv|2025-08-02 00:00:00+00|2"
+        ]
     );
 }
 
 #[test]
 fn a_transform_is_told_the_range() {
-    let s = Story::folder(NO_TABLE, "", &transform("SELECT id, etl.since() AS since, etl.until() AS until FROM incoming"));
+    let s =
+        Story::folder(NO_TABLE, "", &transform("SELECT id, etl.since() AS since, etl.until() AS until FROM incoming"));
     s.add_at("a.csv", "2025-08-01", "id\n1\n").add_at("b.csv", "2025-08-02", "id\n2\n");
     s.reload_with("since => date '2025-08-01', until => date '2025-08-02'");
     s.reload();
@@ -108,7 +119,9 @@ fn preview_shows_how_columns_match_and_loads_nothing() {
     let s = Story::file("CREATE TABLE t (id int PRIMARY KEY, full_name text, score int, unfed date)", "");
     let before = s.put("ID,Full Name,score,extra\n1,Alice,high,x\n").state();
     let rows = s.rows("SELECT * FROM etl.preview('p')");
-    for words in [&["ID", "id", "integer"][..], &["Full Name", "full_name", "Alice"], &["score", "high"], &["extra"], &["unfed"]] {
+    for words in
+        [&["ID", "id", "integer"][..], &["Full Name", "full_name", "Alice"], &["score", "high"], &["extra"], &["unfed"]]
+    {
         assert!(rows.iter().any(|row| words.iter().all(|word| row.contains(word))), "no row has {words:?}: {rows:#?}");
     }
     assert_eq!((s.state(), s.count("etl.runs")), (before, 0));

@@ -116,7 +116,8 @@ fn no_secret_in_a_url_is_shown_or_logged() {
     http.file("/leads.csv", "id,v\n1,a\n");
     s.reload();
     assert_eq!(http.requests().last().unwrap().0.target, "/leads.csv?token=hunter2");
-    for view in s.rows(r"SELECT 'etl.' || viewname FROM pg_views WHERE schemaname = 'etl' AND viewname NOT LIKE '\_%'") {
+    for view in s.rows(r"SELECT 'etl.' || viewname FROM pg_views WHERE schemaname = 'etl' AND viewname NOT LIKE '\_%'")
+    {
         assert_eq!(s.count(&format!("{view} r WHERE r::text LIKE '%hunter2%'")), 0, "{view} shows the secret");
     }
 }
