@@ -104,3 +104,61 @@ impl Batch {
         Cell { kind: span.kind, text: span.of(&self.text) }
     }
 }
+
+/// Gathers rows into batches, and hands each on when it is full.
+pub(super) struct Batcher<'a> {
+    /// A row is added by adding its text and cells here, and then calling `end_row`.
+    pub batch: Batch,
+    emit: super::Emit<'a>,
+    emitted: bool,
+    bad_bytes: usize,
+}
+
+impl<'a> Batcher<'a> {
+    pub fn new(emit: super::Emit<'a>) -> Self {
+        Batcher { batch: Batch::default(), emit, emitted: false, bad_bytes: 0 }
+    }
+
+    /// The rows so far go out with the columns that they had.
+    pub fn set_columns(&mut self, columns: Arc<[String]>) -> crate::Result<()> {
+        if self.batch.rows() > 0 {
+            self.flush()?;
+        }
+        self.batch.columns = columns;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn end_row(&mut self, line: u64) -> crate::Result<()> {
+        self.batch.lines.push(line);
+        if self.batch.text.len() >= BATCH_BYTES || self.batch.cells.len() >= BATCH_CELLS {
+            self.flush()
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn reject(&mut self, line: u64, error: crate::Error, raw: &str) -> crate::Result<()> {
+        self.bad_bytes += raw.len();
+        self.batch.bad.push(BadRecord { line, error, raw: raw.replace('\0', "\\0") });
+        if self.batch.bad.len() >= BATCH_BAD || self.bad_bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> crate::Result<()> {
+        let next = Batch {
+            columns: self.batch.columns.clone(),
+            lines: Vec::with_capacity(self.batch.lines.len() * 9 / 8),
+            bad: Vec::new(),
+            text: String::with_capacity(self.batch.text.len().min(BATCH_BYTES) * 9 / 8),
+            cells: Vec::with_capacity(self.batch.cells.len() * 9 / 8),
+        };
+        (self.emitted, self.bad_bytes) = (true, 0);
+        (self.emit)(std::mem::replace(&mut self.batch, next))
+    }
+
+    pub fn finish(self) -> crate::Result<()> {
+        let Batch { columns, lines, bad, .. } = &self.batch;
+        let has_news = !lines.is_empty() || !bad.is_empty() || !(self.emitted || columns.is_empty());
+        if has_news { (self.emit)(self.batch) } else { Ok(()) }
+    }
+}

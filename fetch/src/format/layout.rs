@@ -166,6 +166,9 @@ impl Layout {
         if fields.len() > how.limits.columns {
             return Err(how.too_many_columns());
         }
+        if headed {
+            first.filled().try_for_each(|(_, name)| how.may_name(name))?;
+        }
         // Some programs end each row with a delimiter, but not the header.
         if !body.is_empty() && body.iter().all(|row| row.cells.len() == most + 1 && !row.has(most)) {
             most += 1;

@@ -24,6 +24,8 @@ impl Limits {
     }
 }
 
+const NAME_BYTES: usize = 4 << 10;
+
 fn size(bytes: u64) -> String {
     let units = [(30, "GB"), (20, "MB"), (10, "kB")];
     let (shift, unit) = units.into_iter().find(|(shift, _)| bytes.trailing_zeros() >= *shift).unwrap_or((0, " bytes"));
@@ -36,6 +38,34 @@ impl Decoding<'_> {
             .error(format!("a row of file \"{}\" is larger than {}", self.name, size(self.limits.row() as u64)))
             .detail(format!("{} starts it.", self.at(line)))
             .hint("Look there for a quote or bracket that is never closed, or raise etl.max_row_size.")
+    }
+
+    /// Names are kept for as long as the file is read, and copied often.
+    pub(super) fn may_name(&self, name: &str) -> crate::Result<()> {
+        if name.len() <= NAME_BYTES {
+            return Ok(());
+        }
+        Err(Fault::TooLarge
+            .error(format!("a column name in file \"{}\" is longer than {}", self.name, size(NAME_BYTES as u64)))
+            .detail(format!("It starts: {}", super::excerpt(name)))
+            .hint("Check that the file has a header, and is of the format that its name says."))
+    }
+
+    pub(super) fn too_deep(&self) -> Error {
+        Fault::TooLarge
+            .error(format!("file \"{}\" nests values more than {} deep", self.name, self.limits.json_depth))
+            .hint("Raise etl.max_json_depth.")
+    }
+
+    pub(super) fn may_inflate(&self, bytes: u64) -> crate::Result<()> {
+        if bytes > self.limits.inflated_bytes { Err(self.inflates_too_far()) } else { Ok(()) }
+    }
+
+    pub(super) fn inflates_too_far(&self) -> Error {
+        Fault::TooLarge
+            .error(format!("file \"{}\" unpacks to more than {}", self.name, size(self.limits.inflated_bytes)))
+            .detail("A workbook, a packed Parquet file and a Parquet row group must each fit in that.")
+            .hint("Save it as CSV or in smaller parts, or raise etl.max_inflated_size.")
     }
 
     pub(super) fn too_many_columns(&self) -> Error {

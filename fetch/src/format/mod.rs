@@ -2,39 +2,89 @@
 
 mod batch;
 mod csv;
+mod excel;
+mod json;
 mod layout;
 mod limits;
+mod packing;
+mod parquet;
+mod spell;
 mod text;
 
 use std::io::{self, Read, Seek};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
 pub use batch::{BadRecord, Batch, Cell, Kind};
 pub use csv::{Csv, ShortRows};
+pub use excel::{Excel, Sheet};
+pub use json::{Json, array_literal, pick};
 pub use limits::Limits;
+pub use parquet::Parquet;
 
 use crate::value::Spelling;
 use crate::{Error, Fault, Result};
+use packing::{Packing, Source};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "format", rename_all = "snake_case")]
 pub enum Format {
     Csv(Csv),
+    Json(Json),
+    Excel(Excel),
+    Parquet(Parquet),
+}
+
+/// What each format's options can do.
+trait Decoder {
+    fn validate(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::default()
+    }
+
+    fn grows_by_lines(&self) -> bool {
+        false
+    }
+
+    fn decode(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()>;
 }
 
 impl Format {
-    pub fn validate(&self) -> Result<()> {
+    /// The format, with no options, that the extension of a name stands for.
+    fn named_by(name: &str) -> Option<Format> {
+        Some(match packing::extension(name).as_str() {
+            "csv" | "tsv" | "tab" | "psv" => Format::Csv(Csv::default()),
+            "json" | "jsonl" | "ndjson" => Format::Json(Json::default()),
+            "xlsx" | "xlsm" | "xls" | "xlsb" | "ods" => Format::Excel(Excel::default()),
+            "parquet" | "parq" | "pq" => Format::Parquet(Parquet {}),
+            _ => return None,
+        })
+    }
+
+    fn choose(given: Option<&Format>, name: &str) -> Format {
+        given.cloned().or_else(|| Format::named_by(name)).unwrap_or_else(|| Format::Csv(Csv::default()))
+    }
+
+    fn decoder(&self) -> &dyn Decoder {
         match self {
-            Format::Csv(csv) => csv.validate(),
+            Format::Csv(csv) => csv,
+            Format::Json(json) => json,
+            Format::Excel(excel) => excel,
+            Format::Parquet(parquet) => parquet,
         }
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        self.decoder().validate()
     }
 
     /// The date order and decimal mark, where the user set them.
     pub fn spelling(&self) -> Spelling {
-        match self {
-            Format::Csv(csv) => csv.spelling(),
-        }
+        self.decoder().spelling()
     }
 }
 
@@ -56,20 +106,18 @@ pub struct Decoding<'a> {
 type Emit<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
 
 /// Calls `emit` for each batch, and at least once if the file has a header. An error from `emit` is returned as it is.
-/// Formats that stream read `input` once, front to back.
+/// CSV and JSON read `input` once, front to back, unless they are in a zip file.
 pub fn decode(input: &mut dyn Input, how: &Decoding, emit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-    match how.format {
-        Some(Format::Csv(csv)) => csv.decode(input, how, emit),
-        None => Csv::default().decode(input, how, emit),
-    }
+    packing::unpack(input, how, |source| {
+        let format = Format::choose(how.format, source.name);
+        format.validate()?;
+        format.decoder().decode(source, how, emit)
+    })
 }
 
 /// Whether bytes added at the end of such a file leave its earlier rows as they were.
-pub fn grows_by_lines(_name: &str, format: Option<&Format>) -> bool {
-    match format {
-        Some(Format::Csv(csv)) => csv.skip_footer.unwrap_or(0) == 0,
-        None => true,
-    }
+pub fn grows_by_lines(name: &str, format: Option<&Format>) -> bool {
+    Packing::of(name).0 == Packing::None && Format::choose(format, name).decoder().grows_by_lines()
 }
 
 impl Decoding<'_> {
@@ -82,7 +130,33 @@ impl Decoding<'_> {
     fn unreadable(&self, error: io::Error) -> Error {
         match error.downcast::<Error>() {
             Ok(own) => own,
-            Err(error) => Fault::SourceUnavailable.error(format!("could not read file \"{}\": {error}", self.name)),
+            Err(error) if error.raw_os_error().is_some() => {
+                Fault::SourceUnavailable.error(format!("could not read file \"{}\": {error}", self.name))
+            }
+            Err(error) => self.damaged("what its name says", error),
+        }
+    }
+
+    /// `what` is what the file should be, such as "a workbook".
+    fn damaged(&self, what: &str, reason: impl std::fmt::Display) -> Error {
+        Fault::BadFile
+            .error(format!("file \"{}\" is cut short, damaged or not {what}", self.name))
+            .detail(format!(
+                "Reading it gave: {}.",
+                excerpt(&reason.to_string().replace('\0', "")).trim_end_matches('.')
+            ))
+            .hint("Fetch or save the file again. If it is of another kind, name that, as in format => etl.csv().")
+    }
+
+    /// Runs a library's parser, some of which panic on a damaged file.
+    fn parse<T, E: std::fmt::Display>(
+        &self,
+        what: &str,
+        parser: impl FnOnce() -> std::result::Result<T, E>,
+    ) -> Result<T> {
+        match catch_unwind(AssertUnwindSafe(parser)) {
+            Ok(result) => result.map_err(|error| self.damaged(what, error)),
+            Err(_) => Err(self.damaged(what, "parts that contradict each other")),
         }
     }
 }
@@ -90,6 +164,6 @@ impl Decoding<'_> {
 /// The start of a text that may be too long for a message.
 fn excerpt(text: &str) -> String {
     let line = text.split(['\n', '\r']).next().unwrap_or_default();
-    let start = &line[..line.floor_char_boundary(80)];
-    if start.len() < text.trim_end().len() { format!("{start}...") } else { start.to_owned() }
+    let start = &line[..line.floor_char_boundary(120)];
+    if start.len() < line.len() { format!("{start}...") } else { start.to_owned() }
 }

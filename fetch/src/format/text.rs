@@ -61,6 +61,20 @@ impl<'a> Text<'a> {
         self.fill((length * 2).clamp(1, most + 1))
     }
 
+    /// The length of the window's first line, with its end. `None` at the end of the file.
+    pub fn first_line(&mut self) -> Result<Option<usize>> {
+        loop {
+            let bytes = self.window().as_bytes();
+            match memchr::memchr2(b'\n', b'\r', bytes) {
+                Some(at) if at + 1 < bytes.len() || self.ended => {
+                    return Ok(Some(at + 1 + usize::from(bytes[at..].starts_with(b"\r\n"))));
+                }
+                None if self.ended => return Ok(None),
+                _ => self.grow()?,
+            }
+        }
+    }
+
     fn read(&mut self) -> Result<()> {
         self.bytes.resize(READ_BYTES, 0);
         let count = loop {
@@ -99,7 +113,7 @@ impl<'a> Text<'a> {
             .detail(format!("{} has {what}.", self.how.at(line)))
             .hint(
                 "Save the file as UTF-8, or name its encoding, as in format => etl.csv(encoding => 'windows-1252') or \
-                 'utf-16le'. If it is not text, name its format.",
+                 'utf-16le'. If it is not text, name its format, or give it the extension of its packing.",
             )
     }
 }

@@ -4,14 +4,12 @@ mod rows;
 mod sniff;
 mod split;
 
-use std::io::Read;
-
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
 use super::text::Text;
-use super::{Decoding, Emit};
+use super::{Decoder, Decoding, Emit, Source, excerpt};
 use crate::value::{DateOrder, Spelling};
 use crate::{Fault, Result};
 use rows::Rows;
@@ -49,11 +47,52 @@ pub enum ShortRows {
     Pad,
 }
 
-impl Csv {
-    pub(super) fn spelling(&self) -> Spelling {
+impl Decoder for Csv {
+    fn validate(&self) -> Result<()> {
+        if let Some(quote) = &self.quote
+            && !matches!(quote.as_bytes(), [] | [b'!'..=b'~'])
+        {
+            return Err(Fault::BadArgument
+                .error(format!("\"{quote}\" cannot be a quote"))
+                .hint("Give one ASCII character, or quote => '' if the file quotes nothing."));
+        }
+        if let Some(delimiter) = self.delimiter().filter(|delimiter| !self.can_delimit(delimiter)) {
+            return Err(Fault::BadArgument
+                .error(format!("\"{}\" cannot be a delimiter", delimiter.escape_debug()))
+                .hint("Give one to eight bytes, with no quote or line end among them."));
+        }
+        self.encoding()?;
+        self.spelling().validate()
+    }
+
+    fn decode(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()> {
+        let mut text = Text::new(source.stream(), self.encoding()?, how);
+        let declared = self.skip_preamble(&mut text)?;
+        if self.delimiter.is_none() {
+            refuse_markup(&mut text, how)?;
+        }
+        let Some(sample) = self.sample(&mut text, self.delimiter().or(declared.as_deref()), how)? else {
+            return Ok(());
+        };
+        let layout = Layout::new(&sample.rows, sample.heading, self.header, FUNCTION, how)?;
+        let (start, end, next_line) = sample.places[sample.heading.row];
+        match layout.header_line {
+            Some(_) => text.consume(end, next_line - text.line),
+            None => text.consume(start, sample.rows[0].line - text.line),
+        }
+        Rows { csv: self, dialect: &sample.dialect, layout: &layout, how }.decode(&mut text, emit)
+    }
+
+    fn spelling(&self) -> Spelling {
         Spelling { date_order: self.date_order, decimal_mark: self.decimal_mark, formats: Vec::new() }
     }
 
+    fn grows_by_lines(&self) -> bool {
+        self.skip_footer.unwrap_or(0) == 0
+    }
+}
+
+impl Csv {
     fn quote_byte(&self) -> Option<u8> {
         self.quote.as_ref().map_or(Some(b'"'), |quote| quote.bytes().next())
     }
@@ -82,45 +121,11 @@ impl Csv {
         })
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
-        if let Some(quote) = &self.quote
-            && !matches!(quote.as_bytes(), [] | [b'!'..=b'~'])
-        {
-            return Err(Fault::BadArgument
-                .error(format!("\"{quote}\" cannot be a quote"))
-                .hint("Give one ASCII character, or quote => '' if the file quotes nothing."));
-        }
-        if let Some(delimiter) = self.delimiter().filter(|delimiter| !self.can_delimit(delimiter)) {
-            return Err(Fault::BadArgument
-                .error(format!("\"{}\" cannot be a delimiter", delimiter.escape_debug()))
-                .hint("Give one to eight bytes, with no quote or line end among them."));
-        }
-        self.encoding()?;
-        self.spelling().validate()
-    }
-
-    pub(super) fn decode(&self, input: &mut dyn Read, how: &Decoding, emit: Emit) -> Result<()> {
-        self.validate()?;
-        let mut text = Text::new(input, self.encoding()?, how);
-        let declared = self.skip_preamble(&mut text)?;
-        let Some(sample) = self.sample(&mut text, self.delimiter().or(declared.as_deref()), how)? else {
-            return Ok(());
-        };
-        let layout = Layout::new(&sample.rows, sample.heading, self.header, FUNCTION, how)?;
-        let (start, end, next_line) = sample.places[sample.heading.row];
-        match layout.header_line {
-            Some(_) => text.consume(end, next_line - text.line),
-            None => text.consume(start, sample.rows[0].line - text.line),
-        }
-        Rows { csv: self, dialect: &sample.dialect, layout: &layout, how }.decode(&mut text, emit)
-    }
-
     /// Passes over `skip_rows` lines, and the `sep=;` line that spreadsheets honour, whose delimiter it gives.
     fn skip_preamble(&self, text: &mut Text) -> Result<Option<String>> {
         let mut declared = None;
         loop {
-            text.fill(16)?;
-            let Some(length) = first_line(text)? else { return Ok(declared) };
+            let Some(length) = text.first_line()? else { return Ok(declared) };
             let line = text.window()[..length].trim_end_matches(['\n', '\r']).trim_matches('"');
             let mut named = line.get(..4).filter(|start| start.eq_ignore_ascii_case("sep=")).map(|_| line[4..].chars());
             let delimiter = named.as_mut().and_then(|chars| chars.next().filter(|first| chars.all(|c| c == *first)));
@@ -172,16 +177,21 @@ impl Csv {
     }
 }
 
-/// The length of the window's first line, with its end. `None` at the end of the file.
-fn first_line(text: &mut Text) -> Result<Option<usize>> {
-    loop {
-        let bytes = text.window().as_bytes();
-        match memchr::memchr2(b'\n', b'\r', bytes) {
-            Some(at) if at + 1 < bytes.len() || text.ended => {
-                return Ok(Some(at + 1 + usize::from(bytes[at..].starts_with(b"\r\n"))));
-            }
-            None if text.ended => return Ok(None),
-            _ => text.grow()?,
-        }
-    }
+/// A page that asks for a login, or JSON under an odd name, would otherwise pass for a table.
+fn refuse_markup(text: &mut Text, how: &Decoding) -> Result<()> {
+    const LOOK: usize = 256;
+    text.fill(LOOK)?;
+    let start = &text.window()[..text.window().floor_char_boundary(LOOK)];
+    let packed: String = start.split_whitespace().flat_map(str::chars).take(9).collect::<String>().to_lowercase();
+    let (what, hint) = if ["{\"", "[{"].iter().any(|mark| packed.starts_with(mark)) {
+        ("JSON", "Set format => etl.json().")
+    } else if ["<!doctype", "<html", "<?xml"].iter().any(|mark| packed.starts_with(mark)) {
+        ("HTML or XML", "Use a link that downloads the file itself, with no login.")
+    } else {
+        return Ok(());
+    };
+    Err(Fault::BadFile
+        .error(format!("file \"{}\" is {what}, not CSV", how.name))
+        .detail(format!("{} has: {}", how.at(text.line), excerpt(start)))
+        .hint(hint))
 }

@@ -1,0 +1,115 @@
+//! Workbooks: xlsx, xls and ods. Each kind gives the cells of one sheet, in order, to a [`Grid`].
+
+mod grid;
+mod ods;
+mod shown;
+mod xls;
+mod xlsx;
+
+use std::io::{BufReader, Read, Seek};
+
+use serde::{Deserialize, Serialize};
+use zip::ZipArchive;
+
+use super::{Decoder, Decoding, Emit, Source};
+use crate::{Error, Fault, Result};
+use grid::Grid;
+
+const WORKBOOK: &str = "a workbook";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Excel {
+    /// By default, the first that is neither hidden nor empty.
+    pub sheet: Option<Sheet>,
+    pub header: Option<bool>,
+    /// Rows to pass over at the top.
+    pub skip_rows: Option<u32>,
+    /// Rows to pass over at the end, besides empty ones.
+    pub skip_footer: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a sheet is given by its name, or by its number from 1")]
+pub enum Sheet {
+    Number(std::num::NonZeroU32),
+    /// In any case, as spreadsheets themselves take it.
+    Name(String),
+}
+
+impl Decoder for Excel {
+    fn decode(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()> {
+        let mut input = BufReader::new(source.seekable(how)?);
+        let mut magic = Vec::new();
+        input.by_ref().take(4).read_to_end(&mut magic).and(input.rewind()).map_err(|error| how.unreadable(error))?;
+        let mut grid = Grid::new(self, how, emit);
+        let mut choice = Choice { wanted: self.sheet.as_ref(), names: Vec::new(), made: false };
+        if magic == b"\xd0\xcf\x11\xe0" {
+            xls::read(&mut input, &mut choice, &mut grid, how)?;
+        } else if magic.starts_with(b"PK") {
+            let mut archive = how.parse(WORKBOOK, || ZipArchive::new(&mut input))?;
+            how.may_inflate(inflated_size(&mut archive, how)?)?;
+            if archive.index_for_name("xl/workbook.bin").is_some() {
+                return Err(how.damaged(WORKBOOK, "the binary xlsb format").hint("Save it as xlsx."));
+            }
+            match archive.index_for_name("content.xml") {
+                Some(at) => {
+                    let content = archive.by_index(at).map_err(|error| how.damaged(WORKBOOK, error))?;
+                    ods::read(BufReader::new(content), &mut choice, &mut grid, how)?;
+                }
+                None => xlsx::read(&mut input, &mut choice, &mut grid, how)?,
+            }
+        } else {
+            return Err(how.damaged(WORKBOOK, "a start that no xlsx, xls or ods file has"));
+        }
+        match &self.sheet {
+            Some(sheet) if !choice.made => Err(choice.missing(sheet, how)),
+            _ => grid.finish(),
+        }
+    }
+}
+
+/// What reading the workbook may take. The zip library holds each part to the size that it declares.
+fn inflated_size(archive: &mut ZipArchive<impl Read + Seek>, how: &Decoding) -> Result<u64> {
+    /// A style of a few bytes takes hundreds in memory.
+    const STYLE_GROWTH: u64 = 16;
+    (0..archive.len()).try_fold(0u64, |sum, at| {
+        let part = archive.by_index_raw(at).map_err(|error| how.damaged(WORKBOOK, error))?;
+        let growth = if part.name_raw().to_ascii_lowercase().ends_with(b"styles.xml") { STYLE_GROWTH } else { 1 };
+        Ok(sum.saturating_add(part.size().saturating_mul(growth)))
+    })
+}
+
+/// Picks the sheet as the workbook's sheets go by.
+struct Choice<'a> {
+    wanted: Option<&'a Sheet>,
+    names: Vec<String>,
+    made: bool,
+}
+
+impl Choice<'_> {
+    /// Whether to read this sheet, which is the next one.
+    fn takes(&mut self, name: &str, is_visible: bool, grid: &Grid) -> bool {
+        self.names.push(super::excerpt(name));
+        let takes = match self.wanted {
+            None => is_visible && grid.is_empty(),
+            Some(_) if self.made => false,
+            Some(Sheet::Number(number)) => number.get() as usize == self.names.len(),
+            Some(Sheet::Name(wanted)) => wanted.trim().to_lowercase() == name.trim().to_lowercase(),
+        };
+        self.made |= takes;
+        takes
+    }
+
+    fn missing(&self, sheet: &Sheet, how: &Decoding) -> Error {
+        let sheet = match sheet {
+            Sheet::Number(number) => number.to_string(),
+            Sheet::Name(name) => format!("\"{name}\""),
+        };
+        let names: Vec<_> = self.names.iter().take(20).map(|name| format!("\"{}\"", name.replace('\0', ""))).collect();
+        Fault::BadFile
+            .error(format!("file \"{}\" has no sheet {sheet}", how.name))
+            .detail(format!("Its sheets are {}.", names.join(", ")))
+            .hint("Give a name or a number, as in format => etl.excel(sheet => 'Leads') or sheet => 2.")
+    }
+}

@@ -1,0 +1,82 @@
+//! Looks inside a nested value.
+
+use super::scan::{Scanner, Token};
+use crate::format::{Cell, Kind};
+
+const NULL: Cell = Cell { kind: Kind::Null, text: "" };
+
+/// What is left of a path such as `data.items` below a member of this name, or an element of this number. A name may
+/// itself have dots.
+pub(super) fn below<'a>(path: &'a str, step: &str) -> Option<&'a str> {
+    let rest = path.strip_prefix(step)?;
+    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('.') }
+}
+
+/// The members of an object by name, or the elements of an array by number, up to any fault in its syntax.
+pub(super) fn items(text: &str) -> impl Iterator<Item = (std::borrow::Cow<'_, str>, Token)> {
+    let mut scanner = Scanner::new(text, usize::MAX);
+    let close = [(b'{', b'}'), (b'[', b']')].into_iter().find(|(open, _)| scanner.eat(*open) == Ok(true));
+    (0usize..).map_while(move |number| {
+        let (_, close) = close?;
+        scanner.next_item(close, number == 0).ok().filter(|more| *more)?;
+        let name = if close == b'}' { scanner.key().ok()?.string(text)? } else { number.to_string().into() };
+        Some((name, scanner.value().ok()?))
+    })
+}
+
+/// The value at a path such as `address.city` or `tags.0` in a nested cell, or NULL if there is none.
+/// A string with escapes is written to `scratch`.
+pub fn pick<'a>(cell: Cell<'a>, path: &str, scratch: &'a mut String) -> Cell<'a> {
+    let (mut text, mut path) = (cell.text, path);
+    loop {
+        let Some((rest, token)) = items(text).find_map(|(name, token)| Some((below(path, &name)?, token))) else {
+            return NULL;
+        };
+        match token.span.kind {
+            Kind::Json if !rest.is_empty() => (text, path) = (token.span.of(text), rest),
+            _ if !rest.is_empty() => return NULL,
+            kind if !token.escaped => return Cell { kind, text: token.span.of(text) },
+            _ => {
+                scratch.clear();
+                return match token.unescape(text, scratch) {
+                    Some(()) => Cell { kind: Kind::Text, text: scratch },
+                    None => Cell { kind: Kind::Error, text: token.span.of(text) },
+                };
+            }
+        }
+    }
+}
+
+/// A nested cell that is a list, in the spelling of PostgreSQL's arrays. With `nested_as_json`, as for `jsonb[]`, each
+/// element stays JSON; else an inner list is a further dimension.
+pub fn array_literal(cell: Cell, nested_as_json: bool) -> Option<String> {
+    /// As many as PostgreSQL allows.
+    const DIMENSIONS: usize = 6;
+
+    fn write(list: &str, as_json: bool, depth: usize, out: &mut String) -> Option<()> {
+        out.push('{');
+        for (at, (_, token)) in items(list).enumerate() {
+            out.push_str(if at > 0 { "," } else { "" });
+            let raw = token.span.of(list);
+            let element = match token.span.kind {
+                Kind::Null => {
+                    out.push_str("NULL");
+                    continue;
+                }
+                Kind::Json if !as_json && raw.starts_with('[') && depth < DIMENSIONS => {
+                    write(raw, as_json, depth + 1, out)?;
+                    continue;
+                }
+                Kind::Text if as_json => format!("\"{raw}\"").into(),
+                _ => token.string(list)?,
+            };
+            out.extend(["\"", &element.replace('\\', "\\\\").replace('"', "\\\""), "\""]);
+        }
+        out.push('}');
+        Some(())
+    }
+
+    (cell.kind == Kind::Json && cell.text.starts_with('[')).then_some(())?;
+    let mut out = String::new();
+    write(cell.text, nested_as_json, 1, &mut out).map(|()| out)
+}
