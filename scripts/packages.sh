@@ -37,5 +37,8 @@ done
 ((${#missing[@]})) || exit 0
 
 echo "About to install with apt-get: ${missing[*]}"
+if [[ " ${missing[*]} " == *" postgresql-$major "* ]]; then
+    echo "Debian gives a new server an empty cluster of its own, which nothing here uses."
+fi
 as_root apt-get update -qq
 as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"

@@ -54,9 +54,7 @@ fn leads() -> Vec<Column> {
     vec![
         column("id", "bigint", |l, out| write!(out, "{}", l.id)),
         column("name", "text", |l, out| write!(out, "{} {}", l.pick(FIRST), l.pick(LAST))),
-        column("email", "text", |l, out| {
-            write!(out, "{}{}@{}.example.com", l.pick(WORDS), l.rng.u32(..), l.pick(FIRMS))
-        }),
+        column("email", "text", |l, out| write!(out, "{}{}@{}.test", l.pick(WORDS), l.rng.u32(..), l.pick(FIRMS))),
         column("company", "text", |l, out| write!(out, "{}{}", l.pick(FIRMS), l.pick(FORMS))),
         column("country", "text", |l, out| out.write_str(l.pick(&["US", "DE", "FR", "BR", "IN", "JP", "NA", "GB"]))),
         column("status", "text", |l, out| out.write_str(l.pick(&["new", "contacted", "qualified", "won", "lost"]))),
