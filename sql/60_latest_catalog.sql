@@ -145,6 +145,8 @@ BEGIN
         WHEN c.relpersistence <> 'p' THEN 'is unlogged, so a crash empties it and fires no trigger'
         WHEN c.oid = def.source AND c.relispartition THEN 'is a partition, so writes to its parent would be missed'
         WHEN NOT c.relispartition AND EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) THEN 'inherits from a table'
+        WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped) THEN
+            'has a virtual generated column, which triggers cannot read'
         END) r(why)
     WHERE c.oid = ANY (def.members) AND why IS NOT NULL;
     IF FOUND THEN

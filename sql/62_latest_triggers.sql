@@ -66,6 +66,12 @@ DECLARE
     changed text;
     bounds text;
 BEGIN
+    IF NOT sees_commits AND NOT EXISTS (SELECT FROM pg_class
+        WHERE oid = %1$L::regclass AND relfilenode = pg_relation_filenode(oid)) THEN
+        -- The table is newer than this snapshot, so it holds no trace of keys that were deleted in between.
+        RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent rebuild';
+    END IF;
+
     IF TG_OP <> 'INSERT' THEN
         -- Another trigger may be removing rows whose insert is yet to be reported.
         PERFORM set_config('pg_etl_latest.removed_in', this_statement, true);

@@ -10,6 +10,8 @@ CREATE FUNCTION etl._latest_run(role regrole, script text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     runner text := format('etl.%I', '_run_' || gen_random_uuid());
+    detail text;
+    hint text;
 BEGIN
     IF script = '' THEN RETURN; END IF;
     EXECUTE format($sql$
@@ -20,6 +22,11 @@ BEGIN
         CREATE MATERIALIZED VIEW %1$s AS SELECT %1$s(%3$L::text);
         DROP MATERIALIZED VIEW %1$s;
         DROP FUNCTION %1$s$sql$, runner, role, script);
+EXCEPTION WHEN OTHERS THEN
+    -- The context would quote the whole script, twice.
+    GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT;
+    RAISE USING ERRCODE = SQLSTATE, MESSAGE = SQLERRM, DETAIL = concat_ws(' ', 'A latest view was being built.',
+        nullif(detail, ''), nullif(hint, ''));
 END $$;
 COMMENT ON FUNCTION etl._latest_run IS 'Runs statements with the rights of a role.';
 

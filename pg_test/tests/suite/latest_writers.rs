@@ -45,13 +45,22 @@ fn a_snapshot_that_misses_a_change_to_its_key_cannot_write() {
     for (unseen, write) in [
         ("INSERT INTO leads VALUES (2, 'older', 0)", "DELETE FROM leads WHERE name = 'Bob'"),
         ("DELETE FROM leads WHERE name = 'Alice'", "DELETE FROM leads WHERE name = 'Al'"),
-        ("DELETE FROM leads WHERE id = 1", "INSERT INTO leads VALUES (1, 'older', 0)"),
+        ("UPDATE leads SET at = 3; DELETE FROM leads WHERE id = 1", "INSERT INTO leads VALUES (1, 'older', 0)"),
     ] {
         let other = with_snapshot(&db);
         db.run(unseen);
         other.error(write).is("40001");
     }
-    assert_all(&db, &["2|Bob|1"]);
+    assert_all(&db, &["2|older|3"]);
+}
+
+#[test]
+fn a_snapshot_from_before_the_view_cannot_write() {
+    let db = Db::new();
+    db.run("CREATE TABLE t (id int, at int); INSERT INTO t VALUES (1, 5)");
+    let other = with_snapshot(&db);
+    db.run("DELETE FROM t; SELECT etl.create_latest_view('latest', 't', '{id}', 'at')");
+    other.error("INSERT INTO t VALUES (1, 1)").is("40001");
 }
 
 #[test]
