@@ -14,10 +14,18 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format($block$
     DECLARE
         keys text := %1$L || changed || ') r';
+        patterns text[];
         same_key text;
     BEGIN
+        EXECUTE %4$L || changed || ') r)' INTO patterns USING OLD, NEW;
+        IF current_setting('transaction_isolation') NOT LIKE 'read %%' THEN
+            -- ON CONFLICT passes over a row that was deleted after the snapshot; this does not.
+            FOREACH same_key IN ARRAY patterns LOOP
+                EXECUTE %9$L || keys || ') k ON ' || same_key || %10$L USING OLD, NEW;
+            END LOOP;
+        END IF;
         EXECUTE %2$L || changed || %3$L USING OLD, NEW;
-        FOR same_key IN EXECUTE %4$L || changed || ') r' USING OLD, NEW LOOP
+        FOREACH same_key IN ARRAY patterns LOOP
             EXECUTE %5$L || keys || %6$L || same_key || %7$L || same_key || %8$L USING OLD, NEW;
         END LOOP;
     END;$block$,
@@ -26,7 +34,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             def.storage, etl._latest_list('%I', def.columns), key, etl._latest_list('r.%I', def.columns)),
         format(') r ORDER BY %s ON CONFLICT (%s) DO UPDATE SET %3$I = excluded.%3$I WHERE false',
             key, etl._latest_list('(%s)', (etl._latest_key(def, '')).expressions), def.order_by),
-        format('SELECT DISTINCT concat_ws('' AND '', %s) FROM (', (
+        format('SELECT ARRAY(SELECT DISTINCT concat_ws('' AND '', %s) FROM (', (
             SELECT string_agg(format('CASE WHEN %s IS NOT DISTINCT FROM NULL THEN %L ELSE %L END', e,
                 format('%s IS NOT DISTINCT FROM NULL AND k.k%s IS NOT DISTINCT FROM NULL', e, place),
                 etl._latest_compare(e, '=', 'k.k' || place, type)), ', ')
@@ -36,7 +44,9 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             etl._latest_list('r.%I AS c%s', def.columns), def.source),
         format(' ORDER BY %s LIMIT 1) latest ON true) k ON ', etl._latest_order(def)),
         format(' WHEN MATCHED AND k.found THEN UPDATE SET %s WHEN MATCHED THEN DELETE',
-            etl._latest_list('%I = k.c%s', def.columns)))
+            etl._latest_list('%I = k.c%s', def.columns)),
+        format('SELECT count(*) FROM (SELECT FROM %s r JOIN (', def.storage),
+        format(' ORDER BY %s FOR NO KEY UPDATE OF r) locked', key))
     FROM etl._latest_key(def, 'r.') k, array_to_string(k.expressions, ', ') key
 $$;
 COMMENT ON FUNCTION etl._latest_settle_sql IS 'A PL/pgSQL block that stores the latest row of each changed key afresh.';

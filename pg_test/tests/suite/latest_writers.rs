@@ -55,6 +55,19 @@ fn a_snapshot_that_misses_a_change_to_its_key_cannot_write() {
 }
 
 #[test]
+fn a_snapshot_cannot_bring_back_a_deleted_key() {
+    let db = Db::new();
+    db.run("CREATE TABLE t AS SELECT id, 5 AS at FROM generate_series(1, 2000) id");
+    db.run("SELECT etl.create_latest_view('latest', 't', '{id}', 'at')");
+    // With free space early in the storage table, the key's new row is found before its deleted one.
+    db.run("DELETE FROM t WHERE id < 1000");
+    db.run(format!("VACUUM {}", db.one("SELECT storage FROM etl.latest_views")));
+    let other = with_snapshot(&db);
+    db.run("DELETE FROM t WHERE id = 2000");
+    other.error("INSERT INTO t VALUES (2000, 1)").is("40001");
+}
+
+#[test]
 fn a_snapshot_from_before_the_view_cannot_write() {
     let db = Db::new();
     db.run("CREATE TABLE t (id int, at int); INSERT INTO t VALUES (1, 5)");
@@ -134,6 +147,8 @@ fn random_write(db: &Db, rng: &mut Rng) -> Result<(), Failure> {
     let sql = match rng.u8(..100) {
         0..30 => format!("INSERT INTO {table} VALUES ({id}, {at}, {part}, {note}), ({other_id}, {at}, {part}, 1)"),
         30..45 => {
+            // The client loses its place in the protocol when a COPY fails before it takes data.
+            db.try_rows(format!("LOCK {table} IN ROW EXCLUSIVE MODE"))?;
             let mut client = db.client();
             let mut copy = client.copy_in(&format!("COPY {table} FROM STDIN (FORMAT csv, NULL 'NULL')"))?;
             writeln!(copy, "{id},{at},{part},{note}").unwrap();
@@ -180,11 +195,11 @@ fn random_concurrent_writes_keep_the_view_equal_to_the_plain_query() {
             scope.spawn(move || {
                 db.run("SET deadlock_timeout = '10ms'");
                 let mut rng = Rng::with_seed(seed);
-                (0..200).filter(|_| random_transaction(&db, &mut rng, seed)).count()
+                (0..400).filter(|_| random_transaction(&db, &mut rng, seed)).count()
             })
         });
         writers.into_iter().map(|writer| writer.join().unwrap()).sum()
     });
-    assert!(committed > 200, "only {committed} transactions committed");
+    assert!(committed > 400, "only {committed} transactions committed");
     assert_eq!(db.rows(DIFFERENCE), [""; 0]);
 }
