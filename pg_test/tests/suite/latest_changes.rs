@@ -200,9 +200,9 @@ fn restored_views_go_on_working() {
     let db = Db::new();
     let owner = db.role("owner", &["etl_user"]);
     partitioned(&owner);
-    owner.run(
-        "ALTER TABLE t ADD n serial, ADD x json; ALTER TABLE t ADD PRIMARY KEY (n, at), ADD CHECK (id > 0) NOT VALID",
-    );
+    owner.run("ALTER TABLE t ADD n serial, ADD x json; ALTER TABLE t ADD PRIMARY KEY (n, at)");
+    // The restore adds this after the definitions are back, and perhaps before the primary key is.
+    owner.run("ALTER TABLE t0 ADD CHECK (id > 0) NOT VALID");
     owner.run("SELECT etl.create_latest_view('names', 't0', '{name}', 'at', 'view')");
     let folder = db.folder();
     let (plain, archive) = (folder.path("plain.sql"), folder.path("archive"));
