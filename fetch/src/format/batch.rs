@@ -7,9 +7,10 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Null,
-    /// Text as a person or program typed it, which may spell any type: a CSV field, or a text cell of a workbook.
+    /// Text as a person or program typed it, which may spell any type: a CSV field.
     Typed,
-    /// As `Typed`, from a file split by semicolons. Those come from where commas mark decimals, so 1.234 may be a thousand.
+    /// As `Typed`, from a file whose writer may well mark decimals by commas, so that 1.234 may be a thousand: a workbook,
+    /// or CSV with semicolons or with decimal commas in other columns.
     Regional,
     /// Known to be a string. It is never taken for a number or boolean when types are inferred, but ISO dates and
     /// times are, since JSON has no other way to write them.

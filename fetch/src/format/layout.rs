@@ -71,7 +71,7 @@ impl Heading {
         };
         let candidates = &rows[..rows.len().min(if titled { TITLE_ROWS + 1 } else { 1 })];
         let first = Heading { matches: rows.first().map_or(0, matches), ..Heading::default() };
-        // A first row that names known columns is a title only if it names a single one, and another names more.
+        // A value can be the name of a column too, so a later row needs more than that to count as the header.
         if first.matches > 1 {
             return first;
         }
@@ -79,8 +79,8 @@ impl Heading {
         let mut widest = 0;
         for (at, row) in candidates.iter().enumerate() {
             let (width, matches) = (row.filled().count(), matches(row));
-            let named = matches > best.matches && (matches > 1 || width > widest || row.after_gap);
-            if named {
+            let signs = [matches > 1, row.after_gap, best.matches == 0].into_iter().filter(|sign| *sign).count();
+            if matches > best.matches && (width > widest || signs > 1) {
                 best = Heading { row: at, matches, unsure: false };
             }
             widest = widest.max(width);
@@ -160,6 +160,17 @@ impl Layout {
                 .hint(format!("Set format => {function}(header => false), or header => true.")));
         }
         let body = &rows[usize::from(headed)..];
+        if header.is_none() && looks_like_units(body) {
+            return Err(Fault::Ambiguous
+                .error(format!(
+                    "cannot tell whether the first row of file \"{}\" is data or more of the header",
+                    how.name
+                ))
+                .detail(format!("{} has no value like those below it: {}", how.at(body[0].line), body[0].show()))
+                .hint(format!(
+                    "Delete a row of units, or set format => {function}(header => true) to load it as data."
+                )));
+        }
         let mut most = first.cells.len();
         let used = |field: &usize| !headed || first.has(*field) || body.iter().any(|row| row.has(*field));
         let fields: Vec<usize> = (0..most).filter(used).collect();
@@ -249,4 +260,16 @@ fn looks_like_data(rows: &[Row]) -> bool {
         }
     }
     telling
+}
+
+/// Whether the first row has only marks such as "$" or "(kg)", some of them above numbers, and no number or date.
+fn looks_like_units(rows: &[Row]) -> bool {
+    let Some((first, body)) = rows.split_at_checked(1).filter(|(_, body)| body.len() > 1) else { return false };
+    let is_above_values = |field| type_of(body, field).is_some();
+    let is_bracketed = |text: &str| text.starts_with(['(', '[']) && text.ends_with([')', ']']);
+    let is_unit = |(field, text)| type_of(first, field).is_none() && (is_above_values(field) || is_bracketed(text));
+    let is_telling = |(field, text): (usize, &str)| {
+        is_above_values(field) && (is_bracketed(text) || text.contains(['$', '€', '£', '%', '°']) || !first[0].has(0))
+    };
+    first[0].cells.len() > 1 && first[0].filled().all(is_unit) && first[0].filled().any(is_telling)
 }

@@ -10,6 +10,7 @@ mod packing;
 mod parquet;
 mod spell;
 mod text;
+mod totals;
 
 use std::io::{self, Read, Seek};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -79,7 +80,7 @@ impl Format {
     }
 
     pub fn validate(&self) -> Result<()> {
-        self.decoder().validate()
+        self.decoder().validate().and_then(|()| self.spelling().validate())
     }
 
     /// The date order and decimal mark, where the user set them.

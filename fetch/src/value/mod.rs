@@ -153,11 +153,15 @@ impl Doubt {
 
     pub fn hint(&self) -> &'static str {
         match self {
-            Doubt::DateOrder => "Set format => etl.csv(date_order => 'DMY') or 'MDY'.",
+            Doubt::DateOrder => {
+                "Set format => etl.csv(date_order => 'DMY') or 'MDY'; likewise in etl.excel or etl.json."
+            }
             Doubt::ShortYear => {
                 "Set format => etl.csv(date_order => 'DMY'), 'MDY' or 'YMD'. Such years are then read as 1970 to 2069."
             }
-            Doubt::DecimalMark => "Set format => etl.csv(decimal_mark => '.') or ','.",
+            Doubt::DecimalMark => {
+                "Set format => etl.csv(decimal_mark => '.') or ','; likewise in etl.excel or etl.json."
+            }
         }
     }
 }

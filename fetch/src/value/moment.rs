@@ -46,6 +46,8 @@ pub(super) enum Form {
     Usual,
     /// A spelling that was read by the date order.
     Ordered,
+    /// A spelling with a two-digit year, which is read only once the date order is known.
+    ShortYear,
     /// A date only if the column is known to hold dates, as 20250301 and 1.2.10 are.
     Codelike,
 }
@@ -116,6 +118,15 @@ pub(super) fn scan<'a>(text: &'a str, order: Option<DateOrder>, formats: &[Strin
             at.0 = rest;
             days(c * 100 + y, m, d).map(|days| (days, Form::Standard))
         }
+        [a, b, mark @ (b'.' | b'/'), c, d, again, e, f, g, h, ref rest @ ..]
+            if let (Some([first, second, c, y]), Some(order @ (DateOrder::Dmy | DateOrder::Mdy))) =
+                (pairs([a, b, c, d, e, f, g, h]), order)
+                && again == mark =>
+        {
+            at.0 = rest;
+            let (day, month) = if order == DateOrder::Dmy { (first, second) } else { (second, first) };
+            days(c * 100 + y, month, day).map(|days| (days, if day == month { Form::Usual } else { Form::Ordered }))
+        }
         _ => date(&mut at, order).ok_or(NOT_A_DATE)?,
     };
     let mut moment = Moment::default();
@@ -152,9 +163,9 @@ fn date(at: &mut Cursor, order: Option<DateOrder>) -> Option<Reading<(i32, Form)
     {
         *at = numeric;
         // Version numbers have dots, and no leading zeros.
-        let form = if mark == b'.' && first_count.min(second_count) < 2 { Form::Codelike } else { Form::Ordered };
+        let form = if mark == b'.' && first_count.min(second_count) < 2 { Form::Codelike } else { Form::ShortYear };
         let (year, month, day, form) = match (first_count, third_count, order) {
-            (4, 1 | 2, _) => (first, second, third, if form == Form::Ordered { Form::Usual } else { form }),
+            (4, 1 | 2, _) => (first, second, third, if form == Form::ShortYear { Form::Usual } else { form }),
             (1 | 2, 4, _) if first == second => (third, second, first, Form::Usual),
             (1 | 2, 4, Some(DateOrder::Dmy)) => (third, second, first, Form::Ordered),
             (1 | 2, 4, Some(DateOrder::Mdy)) => (third, first, second, Form::Ordered),
@@ -208,13 +219,13 @@ fn date_after_word(at: &mut Cursor, order: Option<DateOrder>) -> Option<Reading<
 }
 
 fn named_month(year: (u32, usize), month: u32, day: u32, order: Option<DateOrder>) -> Option<Reading<(i32, Form)>> {
-    let year = match year {
-        (year, 4) => year,
-        (year, 2) if order.is_some() => full_year(year),
+    let (year, form) = match year {
+        (year, 4) => (year, Form::Usual),
+        (year, 2) if order.is_some() => (full_year(year), Form::ShortYear),
         (_, 2) => return Some(Err(Flaw::Unsettled(Doubt::ShortYear))),
         _ => return None,
     };
-    Some(days(year, month, day).map(|days| (days, Form::Usual)))
+    Some(days(year, month, day).map(|days| (days, form)))
 }
 
 fn skip_ordinal(at: &mut Cursor) {

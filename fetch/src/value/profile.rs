@@ -50,6 +50,13 @@ impl Rivals {
         true
     }
 
+    /// Takes the type of a value under the reading that has won so far. Its other reading can then change nothing.
+    #[inline]
+    fn confirm(&mut self, way: usize, own: Type) -> Option<Option<Type>> {
+        self.types[way] = join(self.types[way], Some(own));
+        Some(None)
+    }
+
     fn winner(&self) -> Option<usize> {
         (self.proven[0] != self.proven[1]).then_some(usize::from(self.proven[1]))
     }
@@ -106,14 +113,16 @@ impl Profile {
         if number::plain_integer(text).is_some() {
             return Some(if kind == Kind::Text { Type::Text } else { Type::Integer });
         }
-        // A colon or a second hyphen rules a number out at less cost than reading it.
+
         let is_iso = matches!(text.as_bytes(), [_, _, _, _, b'-', _, _, b'-', ..]);
         let word = if text.starts_with(|c: char| c.is_ascii_alphabetic()) { boolean::scan(text) } else { None };
         if let Some(word) = word.filter(|word| word.is_telling() && kind != Kind::Text) {
             self.words.add(word);
             return Some(Type::Bool);
         }
-        let found = if is_iso { None } else { self.number(text, kind) };
+        // The shape of a date rules a number out at less cost than reading it.
+        let is_local = matches!(text.as_bytes(), [_, _, b'.' | b'/', _, _, b'.' | b'/', ..]);
+        let found = if is_iso || is_local { None } else { self.number(text, kind) };
         found.or_else(|| self.moment(text, kind)).unwrap_or_else(|| {
             Some(match moment::scan_time(text, &[]) {
                 Some(clock) if !clock.rounded && !clock.terse => Type::Time,
@@ -128,6 +137,12 @@ impl Profile {
         if let Some(mark) = if kind.is_spelled() { self.known.decimal_mark } else { Some('.') } {
             return number::scan(text, mark).map(|number| Some(number.narrowest(kind)));
         }
+        if let Some(way) = self.marks.winner()
+            && let Some(number) = number::scan(text, MARKS[way]).filter(|number| !number.grouped)
+        {
+            self.needs_mark |= number::needs_mark(text, kind, &number);
+            return self.marks.confirm(way, number.narrowest(kind));
+        }
         let [point, comma] = MARKS.map(|mark| number::scan(text, mark));
         self.needs_mark |=
             point.map_or(comma.is_some(), |point| point.grouped || number::needs_mark(text, kind, &point));
@@ -138,11 +153,16 @@ impl Profile {
     /// `None` if it is no date; else as [`Self::classify`].
     fn moment(&mut self, text: &str, kind: Kind) -> Option<Option<Type>> {
         let narrowest = |moment: moment::Moment| moment.narrowest(kind == Kind::Text);
+        if let Some(way) = self.orders.winner()
+            && let Ok(moment @ moment::Moment { form: Form::Ordered, .. }) = moment::scan(text, Some(ORDERS[way]), &[])
+        {
+            return self.orders.confirm(way, narrowest(moment));
+        }
         match moment::scan(text, self.known.date_order, &[]) {
             Ok(moment) => Some(Some(narrowest(moment))),
             Err(super::Flaw::Unsettled(super::Doubt::DateOrder)) => {
                 let readings = ORDERS.map(|order| moment::scan(text, Some(order), &[]).ok());
-                debug_assert!(readings.iter().flatten().all(|moment| moment.form == Form::Ordered));
+
                 self.orders.observe(readings.map(|moment| moment.map(narrowest))).then_some(None)
             }
             Err(_) => None,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
 use super::text::Text;
-use super::{Decoder, Decoding, Emit, Source, excerpt};
+use super::{Decoder, Decoding, Emit, Source, excerpt, totals};
 use crate::value::{DateOrder, Spelling};
 use crate::{Fault, Result};
 use rows::Rows;
@@ -61,8 +61,7 @@ impl Decoder for Csv {
                 .error(format!("\"{}\" cannot be a delimiter", delimiter.escape_debug()))
                 .hint("Give one to eight bytes, with no quote or line end among them."));
         }
-        self.encoding()?;
-        self.spelling().validate()
+        self.encoding().map(|_| ())
     }
 
     fn decode(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()> {
@@ -80,7 +79,8 @@ impl Decoder for Csv {
             Some(_) => text.consume(end, next_line - text.line),
             None => text.consume(start, sample.rows[0].line - text.line),
         }
-        Rows { csv: self, dialect: &sample.dialect, layout: &layout, how }.decode(&mut text, emit)
+        let rows = Rows { csv: self, dialect: &sample.dialect, layout: &layout, how };
+        totals::refuse(self.skip_footer, FUNCTION, how, emit, |emit| rows.decode(&mut text, emit))
     }
 
     fn spelling(&self) -> Spelling {

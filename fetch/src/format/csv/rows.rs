@@ -75,6 +75,9 @@ impl Rows<'_> {
                 escaped.extend((start..cells.len()).filter(|&at| self.dialect.is_escaped(cells[at], text)));
             }
         }
+        if self.dialect.spaced {
+            self.drop_spaces(&mut cells, text);
+        }
         batch.text.reserve_exact(splitter.used + escaped.iter().map(|&at| cells[at].of(text).len()).sum::<usize>());
         batch.text.push_str(&text[..splitter.used]);
         for at in escaped {
@@ -85,6 +88,14 @@ impl Rows<'_> {
         self.tidy(&mut cells, &batch.text);
         batch.cells = cells;
         Ok((batch, stop))
+    }
+
+    fn drop_spaces(&self, cells: &mut [Span], text: &str) {
+        for span in cells {
+            if span.of(text).starts_with(' ') && text[..span.start as usize].ends_with(&self.dialect.delimiter) {
+                *span = if span.start + 1 == span.end { Span::NULL } else { Span { start: span.start + 1, ..*span } };
+            }
+        }
     }
 
     /// Applies `trim` and `null_values`.

@@ -3,7 +3,8 @@
 use super::split::{Dialect, Splitter, Stop};
 use super::{Csv, FUNCTION};
 use crate::format::layout::{self, Heading, Row, SAMPLE_ROWS};
-use crate::format::{Decoding, excerpt};
+use crate::format::{Cell, Decoding, Kind, excerpt};
+use crate::value::{Spelling, Type, read_strict};
 use crate::{Fault, Result};
 
 pub(super) const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
@@ -23,7 +24,8 @@ pub(super) struct Sample {
 impl Sample {
     fn take(csv: &Csv, delimiter: &str, text: &str, first_line: u64, how: &Decoding) -> Sample {
         let max_fields = how.limits.columns.max(SHEET_WIDTH);
-        let dialect = Dialect { delimiter: delimiter.to_owned(), quote: csv.quote_byte(), max_fields };
+        let (delimiter, quote) = (delimiter.to_owned(), csv.quote_byte());
+        let dialect = Dialect { delimiter, quote, max_fields, kind: Kind::Typed, spaced: false };
         let mut splitter = Splitter::new(text, &dialect);
         let (mut rows, mut places, mut spans) = (Vec::new(), Vec::new(), Vec::new());
         let (mut stop, mut after_gap) = (None, false);
@@ -79,7 +81,7 @@ impl Sample {
     /// Splits `text` by the delimiter that is given, or else by the one that makes a table of it.
     pub fn best(csv: &Csv, delimiter: Option<&str>, text: &str, first_line: u64, how: &Decoding) -> Result<Sample> {
         let take = |delimiter| Sample::take(csv, delimiter, text, first_line, how);
-        let best = match delimiter {
+        let mut best = match delimiter {
             Some(delimiter) => take(delimiter),
             None => {
                 let usable =
@@ -105,21 +107,35 @@ impl Sample {
                     header.line - 1
                 )));
         }
+        best.note_habits(text, csv.header != Some(false));
         Ok(best)
+    }
+
+    /// Notes what the first rows show of how the whole file is written.
+    fn note_habits(&mut self, text: &str, headed: bool) {
+        let shows = |mark, other| {
+            let is_number = |text, mark| {
+                let spelling = Spelling { decimal_mark: Some(mark), ..Spelling::default() };
+                read_strict(Cell { kind: Kind::Typed, text }, Type::Numeric, &spelling).is_ok()
+            };
+            let mut cells = self.rows.iter().skip(self.heading.row).flat_map(|row| &row.cells);
+            cells.any(|(_, text)| text.contains(mark) && is_number(text, mark) && !is_number(text, other))
+        };
+        if (self.dialect.delimiter == ";" || shows(',', '.')) && !shows('.', ',') {
+            self.dialect.kind = Kind::Regional;
+        }
+        if let Some(&(start, end, _)) = self.places.get(self.heading.row).filter(|_| headed && self.width() > 1) {
+            self.dialect.spaced =
+                text[start..end].split(&self.dialect.delimiter).skip(1).all(|rest| rest.starts_with(' '));
+        }
     }
 
     fn choose(mut samples: Vec<Sample>, how: &Decoding) -> Result<Sample> {
         let most_matches = samples.iter().map(|sample| sample.heading.matches).max().unwrap_or(0);
         let splits = |sample: &Sample| sample.width() > 1 && sample.heading.matches == most_matches;
         if !samples.iter().any(splits) {
-            // One column. Its commas are text if they are all decimal marks.
-            let is_decimal = |row: &Row| match &row.cells[..] {
-                [(_, whole), (_, fraction)] => whole.parse::<i64>().is_ok() && fraction.parse::<u64>().is_ok(),
-                cells => cells.len() == 1,
-            };
-            let commas = &samples[0].rows;
-            let regional = commas.iter().all(is_decimal) && commas.iter().any(|row| row.cells.len() == 2);
-            return Ok(samples.swap_remove(usize::from(regional && most_matches == 1 && how.expected.len() == 1)));
+            // One column, in which a bare comma is a fault.
+            return Ok(samples.swap_remove(0));
         }
         samples.retain(splits);
         samples.sort_by_cached_key(|sample| std::cmp::Reverse(sample.score()));

@@ -12,6 +12,10 @@ pub(super) struct Dialect {
     pub quote: Option<u8>,
     /// A record with more fields is not split to its end.
     pub max_fields: usize,
+    /// Of each field that is not NULL.
+    pub kind: Kind,
+    /// A space follows each delimiter, and is no part of the field.
+    pub spaced: bool,
 }
 
 /// Why there is no next record.
@@ -80,7 +84,6 @@ impl Marks<'_> {
 pub(super) struct Splitter<'a> {
     dialect: &'a Dialect,
     marks: Marks<'a>,
-    kind: Kind,
     /// The length of the records split so far, and their lines.
     pub used: usize,
     pub lines: u64,
@@ -92,16 +95,16 @@ impl<'a> Splitter<'a> {
     /// `text` starts with a record, and ends with a whole line end.
     pub fn new(text: &'a str, dialect: &'a Dialect) -> Self {
         let wanted = [dialect.delimiter.as_bytes()[0], dialect.quote.unwrap_or(b'\n'), b'\n', b'\r'].map(u8x16::splat);
-        let kind = if dialect.delimiter == ";" { Kind::Regional } else { Kind::Typed };
+
         let marks = Marks { bytes: text.as_bytes(), wanted, next: 0, bits: 0 };
-        Splitter { dialect, marks, kind, used: 0, lines: 0, doubled: false }
+        Splitter { dialect, marks, used: 0, lines: 0, doubled: false }
     }
 
     /// Adds the fields of the next record to `cells`, with their doubled quotes as they are. After a `Stop`, the splitter
     /// is spent, and `cells` may end in part of a record.
     #[inline(always)]
     pub fn record(&mut self, cells: &mut Vec<Span>) -> Result<(), Stop> {
-        let (bytes, delimiter, kind) = (self.marks.bytes, self.dialect.delimiter.as_bytes(), self.kind);
+        let (bytes, delimiter, kind) = (self.marks.bytes, self.dialect.delimiter.as_bytes(), self.dialect.kind);
         let (lead, most) = (delimiter[0], cells.len() + self.dialect.max_fields);
         let bare = |start, end| Span::new(start, end, if start == end { Kind::Null } else { kind });
         let (mut start, mut lines) = (self.used, 1);

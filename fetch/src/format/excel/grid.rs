@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Excel, WORKBOOK};
+use super::{Excel, FUNCTION, WORKBOOK};
 use crate::format::batch::{BATCH_BYTES, Batcher, Span};
 use crate::format::layout::{Fit, Heading, Layout, Row, SAMPLE_ROWS};
 use crate::format::{Decoding, Emit, Kind, excerpt};
@@ -29,7 +29,10 @@ pub(super) struct Grid<'a> {
     held: VecDeque<Cells>,
     held_bytes: usize,
     layout: Option<Layout>,
-    is_empty: bool,
+    /// A short first sheet that does not look like the table.
+    notes: Option<VecDeque<Cells>>,
+    /// Some sheet does.
+    has_table: bool,
 }
 
 /// As a spreadsheet names it: A1.
@@ -46,11 +49,34 @@ pub(super) fn cell_name(row: u32, column: usize) -> String {
 impl<'a> Grid<'a> {
     pub fn new(options: &'a Excel, how: &'a Decoding, emit: Emit<'a>) -> Self {
         let (out, current, held) = (Batcher::new(emit), Cells::default(), VecDeque::new());
-        Grid { options, how, out, current, held, held_bytes: 0, layout: None, is_empty: true }
+        Grid { options, how, out, current, held, held_bytes: 0, layout: None, notes: None, has_table: false }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.is_empty
+    /// Whether the sheets so far were empty, or looked like notes.
+    pub fn takes_another_sheet(&mut self) -> Result<bool> {
+        self.end_sheet()?;
+        Ok(!self.has_table)
+    }
+
+    pub fn end_sheet(&mut self) -> Result<()> {
+        self.end_row()?;
+        if self.layout.is_some() || (!self.held.is_empty() && self.looks_like_table()) {
+            self.has_table = true;
+        } else if !self.held.is_empty() {
+            self.notes.get_or_insert(std::mem::take(&mut self.held));
+        }
+        Ok(())
+    }
+
+    fn looks_like_table(&self) -> bool {
+        let (rows, heading) = self.sample();
+        let is_wide = rows.first().is_none_or(|row| row.cells.len() > 1);
+        if self.how.expected.is_empty() || self.options.header == Some(false) { is_wide } else { heading.matches > 0 }
+    }
+
+    /// Whether a sheet was passed over on its looks alone.
+    pub fn is_in_doubt(&self) -> bool {
+        self.has_table && self.notes.is_some() && (self.how.expected.is_empty() || self.options.header == Some(false))
     }
 
     /// Cells come row by row, from the left.
@@ -58,7 +84,7 @@ impl<'a> Grid<'a> {
         if text.is_empty() {
             return Ok(());
         }
-        self.is_empty = false;
+
         let last = self.current.spans.last().map(|(column, _)| (self.current.row, *column as u32));
         if last >= Some((row, column)) || column >= SHEET_COLUMNS {
             return Err(self.how.damaged(WORKBOOK, format!("cell {} out of place", cell_name(row, column as usize))));
@@ -111,7 +137,7 @@ impl<'a> Grid<'a> {
         Ok(())
     }
 
-    fn lay_out(&mut self) -> Result<()> {
+    fn sample(&self) -> (Vec<Row>, Heading) {
         let sample = || self.held.iter().take(self.body());
         let width = sample().filter_map(|cells| cells.spans.last()).map(|(column, _)| column + 1).max().unwrap_or(0);
         let mut rows: Vec<Row> = Vec::new();
@@ -127,7 +153,12 @@ impl<'a> Grid<'a> {
             Some(false) => Heading::default(),
             _ => Heading::find(&rows, self.options.skip_rows.is_none(), self.how.expected),
         };
-        let layout = Layout::new(&rows, heading, self.options.header, "etl.excel", self.how)?;
+        (rows, heading)
+    }
+
+    fn lay_out(&mut self) -> Result<()> {
+        let (rows, heading) = self.sample();
+        let layout = Layout::new(&rows, heading, self.options.header, FUNCTION, self.how)?;
         let above = self.held.drain(..heading.row + usize::from(layout.header_line.is_some()));
         self.held_bytes -= above.map(|cells| cells.size()).sum::<usize>();
         self.out.set_columns(layout.columns.clone())?;
@@ -169,7 +200,9 @@ impl<'a> Grid<'a> {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        self.end_row()?;
+        if let Some(only_sheet) = self.notes.take().filter(|_| !self.has_table) {
+            self.held = only_sheet;
+        }
         self.release()?;
         self.out.finish()
     }

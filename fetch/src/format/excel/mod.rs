@@ -11,22 +11,28 @@ use std::io::{BufReader, Read, Seek};
 use serde::{Deserialize, Serialize};
 use zip::ZipArchive;
 
-use super::{Decoder, Decoding, Emit, Source};
+use super::{Decoder, Decoding, Emit, Source, totals};
+use crate::value::{DateOrder, Spelling};
 use crate::{Error, Fault, Result};
 use grid::Grid;
 
+const FUNCTION: &str = "etl.excel";
+const SHEET_HINT: &str = "Give a name or a number, as in format => etl.excel(sheet => 'Leads') or sheet => 2.";
 const WORKBOOK: &str = "a workbook";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Excel {
-    /// By default, the first that is neither hidden nor empty.
+    /// By default, the first that is neither hidden nor empty, nor notes before a sheet with the expected columns.
     pub sheet: Option<Sheet>,
     pub header: Option<bool>,
     /// Rows to pass over at the top.
     pub skip_rows: Option<u32>,
     /// Rows to pass over at the end, besides empty ones.
     pub skip_footer: Option<u32>,
+    /// These two are for cells of text.
+    pub date_order: Option<DateOrder>,
+    pub decimal_mark: Option<char>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,7 +44,17 @@ pub enum Sheet {
 }
 
 impl Decoder for Excel {
+    fn spelling(&self) -> Spelling {
+        Spelling { date_order: self.date_order, decimal_mark: self.decimal_mark, formats: Vec::new() }
+    }
+
     fn decode(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()> {
+        totals::refuse(self.skip_footer, FUNCTION, how, emit, |emit| self.read(source, how, emit))
+    }
+}
+
+impl Excel {
+    fn read(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()> {
         let mut input = BufReader::new(source.seekable(how)?);
         let mut magic = Vec::new();
         input.by_ref().take(4).read_to_end(&mut magic).and(input.rewind()).map_err(|error| how.unreadable(error))?;
@@ -62,8 +78,13 @@ impl Decoder for Excel {
         } else {
             return Err(how.damaged(WORKBOOK, "a start that no xlsx, xls or ods file has"));
         }
+        grid.end_sheet()?;
         match &self.sheet {
             Some(sheet) if !choice.made => Err(choice.missing(sheet, how)),
+            None if grid.is_in_doubt() => Err(Fault::Ambiguous
+                .error(format!("cannot tell which sheet of file \"{}\" to load", how.name))
+                .detail(format!("The first looks like notes. {}", choice.list()))
+                .hint(SHEET_HINT)),
             _ => grid.finish(),
         }
     }
@@ -89,16 +110,21 @@ struct Choice<'a> {
 
 impl Choice<'_> {
     /// Whether to read this sheet, which is the next one.
-    fn takes(&mut self, name: &str, is_visible: bool, grid: &Grid) -> bool {
+    fn takes(&mut self, name: &str, is_visible: bool, grid: &mut Grid) -> Result<bool> {
         self.names.push(super::excerpt(name));
         let takes = match self.wanted {
-            None => is_visible && grid.is_empty(),
+            None => is_visible && grid.takes_another_sheet()?,
             Some(_) if self.made => false,
             Some(Sheet::Number(number)) => number.get() as usize == self.names.len(),
             Some(Sheet::Name(wanted)) => wanted.trim().to_lowercase() == name.trim().to_lowercase(),
         };
         self.made |= takes;
-        takes
+        Ok(takes)
+    }
+
+    fn list(&self) -> String {
+        let names: Vec<_> = self.names.iter().take(20).map(|name| format!("\"{}\"", name.replace('\0', ""))).collect();
+        format!("Its sheets are {}.", names.join(", "))
     }
 
     fn missing(&self, sheet: &Sheet, how: &Decoding) -> Error {
@@ -106,10 +132,6 @@ impl Choice<'_> {
             Sheet::Number(number) => number.to_string(),
             Sheet::Name(name) => format!("\"{name}\""),
         };
-        let names: Vec<_> = self.names.iter().take(20).map(|name| format!("\"{}\"", name.replace('\0', ""))).collect();
-        Fault::BadFile
-            .error(format!("file \"{}\" has no sheet {sheet}", how.name))
-            .detail(format!("Its sheets are {}.", names.join(", ")))
-            .hint("Give a name or a number, as in format => etl.excel(sheet => 'Leads') or sheet => 2.")
+        Fault::BadFile.error(format!("file \"{}\" has no sheet {sheet}", how.name)).detail(self.list()).hint(SHEET_HINT)
     }
 }

@@ -55,7 +55,7 @@ pub(super) fn read(input: impl BufRead, choice: &mut Choice, grid: &mut Grid, ho
             }
             "table:table" => {
                 let is_hidden = attribute(&tag, "table:style-name").is_some_and(|style| hidden_styles.contains(&style));
-                is_taken = choice.takes(&attribute(&tag, "table:name").unwrap_or_default(), !is_hidden, grid);
+                is_taken = choice.takes(&attribute(&tag, "table:name").unwrap_or_default(), !is_hidden, grid)?;
                 row = 0;
             }
             "table:table-row" if is_taken => {
@@ -176,9 +176,9 @@ fn value(cell: &BytesStart, text: &str, out: &mut String) -> Kind {
         }
         _ if text.is_empty() => {
             out.extend(attribute(cell, "office:string-value"));
-            return Kind::Typed;
+            return Kind::Regional;
         }
-        _ => (Kind::Typed, text),
+        _ => (Kind::Regional, text),
     };
     out.push_str(text);
     kind

@@ -29,8 +29,8 @@ impl Look {
 pub(super) fn cell(value: &DataRef, look: &Look, is_1904: bool, out: &mut String) -> Kind {
     let (kind, text) = match value {
         DataRef::Empty => (Kind::Null, ""),
-        DataRef::String(text) => (Kind::Typed, text.as_str()),
-        DataRef::SharedString(text) => (Kind::Typed, *text),
+        DataRef::String(text) => (Kind::Regional, text.as_str()),
+        DataRef::SharedString(text) => (Kind::Regional, *text),
         DataRef::Bool(value) => (Kind::Bool, if *value { "true" } else { "false" }),
         DataRef::Int(value) => return masked(*value as f64, look, out),
         DataRef::Float(value) => return masked(*value, look, out),
@@ -55,7 +55,7 @@ fn masked(value: f64, look: &Look, out: &mut String) -> Kind {
         mask.chars().rev().map(|c| if c == '0' { digits.next().unwrap_or(c) } else { c }).collect();
     code.extend(digits);
     out.extend(code.iter().rev());
-    if *out == plain { kind } else { Kind::Typed }
+    if *out == plain { kind } else { Kind::Regional }
 }
 
 /// A sheet shows 15 digits, so that 0.1 + 0.2 is 0.3. A whole number that a double holds exactly keeps all of its own.
@@ -88,7 +88,7 @@ pub(super) fn span(seconds: f64, out: &mut String) -> Kind {
     let (whole, nanos) = to_millisecond(seconds.abs());
     out.push_str(if seconds < 0.0 { "-" } else { "" });
     spell::time(out, whole as u64, nanos);
-    if seconds >= 0.0 && whole < DAY_SECONDS { Kind::Time } else { Kind::Typed }
+    if seconds >= 0.0 && whole < DAY_SECONDS { Kind::Time } else { Kind::Regional }
 }
 
 fn serial(days: f64, look: &Look, is_1904: bool, out: &mut String) -> Kind {
@@ -124,7 +124,7 @@ pub(super) fn iso(text: &str, out: &mut String) -> Kind {
         }
         None => {
             out.push_str(text);
-            Kind::Typed
+            Kind::Regional
         }
     }
 }

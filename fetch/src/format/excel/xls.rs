@@ -28,7 +28,7 @@ pub(super) fn read(mut input: impl Read + Seek, choice: &mut Choice, grid: &mut 
     let is_1904 = book.has_1904_epoch();
     for (number, sheet) in book.sheets_metadata().to_vec().into_iter().enumerate() {
         let is_visible = sheet.visible == SheetVisible::Visible && sheet.typ == SheetType::WorkSheet;
-        if !choice.takes(&sheet.name, is_visible, grid) {
+        if !choice.takes(&sheet.name, is_visible, grid)? {
             continue;
         }
         let range = how.parse(WORKBOOK, || book.worksheet_range(&sheet.name))?;

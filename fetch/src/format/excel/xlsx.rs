@@ -15,7 +15,7 @@ pub(super) fn read(input: impl Read + Seek, choice: &mut Choice, grid: &mut Grid
     let is_1904 = book.has_1904_epoch();
     for sheet in book.sheets_metadata().to_vec() {
         let is_visible = sheet.visible == SheetVisible::Visible && sheet.typ == SheetType::WorkSheet;
-        if !choice.takes(&sheet.name, is_visible, grid) {
+        if !choice.takes(&sheet.name, is_visible, grid)? {
             continue;
         }
         let mut cells = how.parse(WORKBOOK, || book.worksheet_cells_reader(&sheet.name))?;

@@ -27,23 +27,20 @@ pub(super) fn items(text: &str) -> impl Iterator<Item = (std::borrow::Cow<'_, st
 /// The value at a path such as `address.city` or `tags.0` in a nested cell, or NULL if there is none.
 /// A string with escapes is written to `scratch`.
 pub fn pick<'a>(cell: Cell<'a>, path: &str, scratch: &'a mut String) -> Cell<'a> {
-    let (mut text, mut path) = (cell.text, path);
-    loop {
-        let Some((rest, token)) = items(text).find_map(|(name, token)| Some((below(path, &name)?, token))) else {
-            return NULL;
-        };
-        match token.span.kind {
-            Kind::Json if !rest.is_empty() => (text, path) = (token.span.of(text), rest),
-            _ if !rest.is_empty() => return NULL,
-            kind if !token.escaped => return Cell { kind, text: token.span.of(text) },
-            _ => {
-                scratch.clear();
-                return match token.unescape(text, scratch) {
-                    Some(()) => Cell { kind: Kind::Text, text: scratch },
-                    None => Cell { kind: Kind::Error, text: token.span.of(text) },
-                };
-            }
-        }
+    fn find<'a>(text: &'a str, path: &str, depth: usize) -> Option<(&'a str, Token)> {
+        items(text).find_map(|(name, token)| match below(path, &name)? {
+            "" => Some((text, token)),
+            rest if token.span.kind == Kind::Json => find(token.span.of(text), rest, depth.checked_sub(1)?),
+            _ => None,
+        })
+    }
+
+    let Some((text, token)) = find(cell.text, path, super::PATH_STEPS) else { return NULL };
+    scratch.clear();
+    match token.escaped.then(|| token.unescape(text, scratch)) {
+        None => Cell { kind: token.span.kind, text: token.span.of(text) },
+        Some(Some(())) => Cell { kind: Kind::Text, text: scratch },
+        Some(None) => Cell { kind: Kind::Error, text: token.span.of(text) },
     }
 }
 

@@ -11,6 +11,7 @@ pub use inside::{array_literal, pick};
 use super::text::Text;
 use super::{Decoder, Decoding, Emit, Kind, Source, excerpt, packing};
 use crate::names::match_key;
+use crate::value::{DateOrder, Spelling};
 use crate::{Error, Fault, Result};
 use records::Records;
 use scan::{Scan, Scanner, Stop, Token};
@@ -23,6 +24,9 @@ const PATH_STEPS: usize = 32;
 pub struct Json {
     /// Names and array positions, joined by dots. Empty for the top of the file.
     pub records: Option<String>,
+    /// These two are for strings that go into columns of dates or numbers.
+    pub date_order: Option<DateOrder>,
+    pub decimal_mark: Option<char>,
 }
 
 impl Decoder for Json {
@@ -39,6 +43,10 @@ impl Decoder for Json {
 
     fn grows_by_lines(&self) -> bool {
         true
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling { date_order: self.date_order, decimal_mark: self.decimal_mark, formats: Vec::new() }
     }
 
     fn decode(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()> {
