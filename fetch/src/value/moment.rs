@@ -7,6 +7,8 @@ use super::{DateOrder, Doubt, Flaw, Reading, Type, pattern};
 
 pub(super) const DAY: i64 = 86_400_000_000;
 const NOT_A_DATE: Flaw = Flaw::Invalid("it is not a date in a known spelling");
+pub(super) const OTHER_ORDER: Flaw =
+    Flaw::Invalid("it goes against the date_order that is set or settled for this column");
 pub(super) const NOT_A_TIME: Flaw = Flaw::Invalid("it is not a time of day");
 /// From 1970-01-01 to 2000-01-01.
 const EPOCH_DAYS: i32 = 10_957;
@@ -125,7 +127,7 @@ pub(super) fn scan<'a>(text: &'a str, order: Option<DateOrder>, formats: &[Strin
         {
             at.0 = rest;
             let (day, month) = if order == DateOrder::Dmy { (first, second) } else { (second, first) };
-            days(c * 100 + y, month, day).map(|days| (days, if day == month { Form::Usual } else { Form::Ordered }))
+            ordered(c * 100 + y, month, day)
         }
         _ => date(&mut at, order).ok_or(NOT_A_DATE)?,
     };
@@ -135,6 +137,15 @@ pub(super) fn scan<'a>(text: &'a str, order: Option<DateOrder>, formats: &[Strin
     }
     (moment.days, moment.form) = date?;
     Ok(moment)
+}
+
+/// A date whose month was told from its day by the date order.
+#[inline]
+fn ordered(year: u32, month: u32, day: u32) -> Reading<(i32, Form)> {
+    match days(year, month, day) {
+        Ok(days) => Ok((days, if day == month { Form::Usual } else { Form::Ordered })),
+        Err(flaw) => days(year, day, month).map_or(Err(flaw), |_| Err(OTHER_ORDER)),
+    }
 }
 
 /// Eight digits as four two-digit numbers.
@@ -167,9 +178,9 @@ fn date(at: &mut Cursor, order: Option<DateOrder>) -> Option<Reading<(i32, Form)
         let (year, month, day, form) = match (first_count, third_count, order) {
             (4, 1 | 2, _) => (first, second, third, if form == Form::ShortYear { Form::Usual } else { form }),
             (1 | 2, 4, _) if first == second => (third, second, first, Form::Usual),
-            (1 | 2, 4, Some(DateOrder::Dmy)) => (third, second, first, Form::Ordered),
-            (1 | 2, 4, Some(DateOrder::Mdy)) => (third, first, second, Form::Ordered),
-            (1 | 2, 4, Some(DateOrder::Ymd)) => return Some(Err(Flaw::Invalid("it does not start with the year"))),
+            (1 | 2, 4, Some(DateOrder::Dmy)) => return Some(ordered(third, second, first)),
+            (1 | 2, 4, Some(DateOrder::Mdy)) => return Some(ordered(third, first, second)),
+            (1 | 2, 4, Some(DateOrder::Ymd)) => return Some(Err(OTHER_ORDER)),
             (1 | 2, 4, None) => {
                 return Some(
                     days(third, first.min(second), first.max(second)).and(Err(Flaw::Unsettled(Doubt::DateOrder))),

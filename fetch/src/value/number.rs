@@ -63,8 +63,8 @@ pub(super) fn scan_cell(text: &str, kind: Kind, mark: Option<char>) -> Reading<N
         (Some(number), Some(_)) => Ok(number),
         (None, _) if scan(text, if mark == Some(',') { '.' } else { ',' }).is_none() => Err(NOT_A_NUMBER),
         (_, None) => Err(Flaw::Unsettled(Doubt::DecimalMark)),
-        (None, Some(',')) => Err(Flaw::Invalid("the decimal_mark of this column is a comma")),
-        (None, Some(_)) => Err(Flaw::Invalid("the decimal_mark of this column is a point")),
+        (None, Some(',')) => Err(Flaw::Invalid("the decimal_mark that is set or settled for this column is a comma")),
+        (None, Some(_)) => Err(Flaw::Invalid("the decimal_mark that is set or settled for this column is a point")),
     }
 }
 

@@ -135,7 +135,9 @@ impl Profile {
     /// `None` if it is no number; else as [`Self::classify`].
     fn number(&mut self, text: &str, kind: Kind) -> Option<Option<Type>> {
         if let Some(mark) = if kind.is_spelled() { self.known.decimal_mark } else { Some('.') } {
-            return number::scan(text, mark).map(|number| Some(number.narrowest(kind)));
+            let number =
+                number::scan(text, mark).or_else(|| MARKS.into_iter().find_map(|other| number::scan(text, other)));
+            return number.map(|number| Some(number.narrowest(kind)));
         }
         if let Some(way) = self.marks.winner()
             && let Some(number) = number::scan(text, MARKS[way]).filter(|number| !number.grouped)
@@ -165,12 +167,19 @@ impl Profile {
 
                 self.orders.observe(readings.map(|moment| moment.map(narrowest))).then_some(None)
             }
+            Err(moment::OTHER_ORDER) => {
+                let moment = ORDERS.into_iter().find_map(|other| moment::scan(text, Some(other), &[]).ok());
+                moment.map(|moment| Some(narrowest(moment)))
+            }
             Err(_) => None,
         }
     }
 
     /// The narrowest type for which [`read_strict`](super::read_strict) takes every value under [`Self::spelling`], or
     /// finds it unsettled. `None` if all were NULL. `Integer` means bigint.
+    ///
+    /// A number or date that goes against what was known counts as one all the same. It is then a bad value, where it
+    /// would otherwise turn a column of numbers into text without a word.
     pub fn narrowest(&self) -> Option<Type> {
         let of = |rivals: &Rivals| rivals.types[rivals.winner().unwrap_or(0)];
         Some(match join(self.plain, join(of(&self.marks), of(&self.orders)))? {

@@ -54,6 +54,7 @@ fn a_sheet_is_chosen_by_name_or_number_and_an_error_cell_is_a_bad_value() {
     for kind in KINDS {
         let with = |options| fixture(&format!("shown.{kind}")).format("excel", options);
         with(json!({"sheet": 2})).gives("code:Text", &["x"]);
+        with(json!({"sheet": "2"})).gives("code:Text", &["x"]);
         with(json!({"sheet": "errors", "skip_footer": 1}))
             .gives("id:Integer|ratio:Numeric", &["1|0.5", "2|<the cell holds an error, not a value>"]);
         with(json!({"sheet": 4, "header": false, "skip_rows": 1, "skip_footer": 2}))

@@ -89,8 +89,9 @@ pub fn profile_holds(cells: &[Cell], known: &Spelling) {
     assert_eq!((narrowest, spelling.clone()), profile(&mut cells.iter().rev()), "{cells:?}");
     for &cell in cells {
         let held = read_strict(cell, narrowest.unwrap_or(Type::Integer), &spelling);
+        let is_contrary = |reason: &str| reason.contains("set or settled") && *known != Spelling::default();
         assert!(
-            !matches!(held, Err(Misfit::Invalid(_))),
+            !matches!(&held, Err(Misfit::Invalid(reason)) if !is_contrary(reason)),
             "{cell:?} of {cells:?} as {narrowest:?}, {spelling:?}: {held:?}"
         );
         use Type::*;

@@ -103,6 +103,23 @@ fn the_column_settles_day_and_month() {
 }
 
 #[test]
+fn a_value_against_the_settled_spelling_is_bad_and_does_not_make_its_column_text() {
+    let known = Spelling { date_order: Some(DateOrder::Dmy), decimal_mark: Some(','), formats: vec![] };
+    for (text, to, option) in [
+        ("05/25/2025", Date, "date_order"),
+        ("5/25/2025 9:00", Timestamp, "date_order"),
+        ("1.5", Numeric, "decimal_mark"),
+    ] {
+        let mut profile = Profile::new(&known);
+        profile.observe(typed(text));
+        assert_eq!(profile.narrowest(), Some(to));
+        assert!(
+            matches!(read_strict(typed(text), to, &known), Err(Misfit::Invalid(reason)) if reason.contains(option))
+        );
+    }
+}
+
+#[test]
 fn dates_and_times_are_read_in_their_usual_spellings() {
     let days = "2025-03-01|2025/3/1|2025.03.01|20250301|1 Mar 2025|01-MAR-2025|01Mar2025|March 1st, 2025|Sat, 1 Mar 2025|2025-03-01T00:00:00";
     all_read(Date, days, "2025-03-01");

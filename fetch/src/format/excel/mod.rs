@@ -56,29 +56,14 @@ impl Decoder for Excel {
 impl Excel {
     fn read(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()> {
         let mut input = BufReader::new(source.seekable(how)?);
-        let mut magic = Vec::new();
-        input.by_ref().take(4).read_to_end(&mut magic).and(input.rewind()).map_err(|error| how.unreadable(error))?;
         let mut grid = Grid::new(self, how, emit);
-        let mut choice = Choice { wanted: self.sheet.as_ref(), names: Vec::new(), made: false };
-        if magic == b"\xd0\xcf\x11\xe0" {
-            xls::read(&mut input, &mut choice, &mut grid, how)?;
-        } else if magic.starts_with(b"PK") {
-            let mut archive = how.parse(WORKBOOK, || ZipArchive::new(&mut input))?;
-            how.may_inflate(inflated_size(&mut archive, how)?)?;
-            if archive.index_for_name("xl/workbook.bin").is_some() {
-                return Err(how.damaged(WORKBOOK, "the binary xlsb format").hint("Save it as xlsx."));
-            }
-            match archive.index_for_name("content.xml") {
-                Some(at) => {
-                    let content = archive.by_index(at).map_err(|error| how.damaged(WORKBOOK, error))?;
-                    ods::read(BufReader::new(content), &mut choice, &mut grid, how)?;
-                }
-                None => xlsx::read(&mut input, &mut choice, &mut grid, how)?,
-            }
-        } else {
-            return Err(how.damaged(WORKBOOK, "a start that no xlsx, xls or ods file has"));
+        let mut choice = read_sheet(&mut input, self.sheet.clone(), &mut grid, how)?;
+        // A command line cannot tell a number from a name.
+        if let Some(Sheet::Name(name)) = &self.sheet
+            && let (false, Ok(number)) = (choice.made, name.parse())
+        {
+            choice = read_sheet(&mut input, Some(Sheet::Number(number)), &mut grid, how)?;
         }
-        grid.end_sheet()?;
         match &self.sheet {
             Some(sheet) if !choice.made => Err(choice.missing(sheet, how)),
             None if grid.is_in_doubt() => Err(Fault::Ambiguous
@@ -90,29 +75,57 @@ impl Excel {
     }
 }
 
+/// The kind of workbook goes by its content, since programs name all of them xls.
+fn read_sheet(mut input: impl Read + Seek, wanted: Option<Sheet>, grid: &mut Grid, how: &Decoding) -> Result<Choice> {
+    let mut magic = Vec::new();
+    let started = input.rewind().and_then(|()| input.by_ref().take(4).read_to_end(&mut magic));
+    started.and_then(|_| input.rewind()).map_err(|error| how.unreadable(error))?;
+    let mut choice = Choice { wanted, names: Vec::new(), made: false };
+    if magic == b"\xd0\xcf\x11\xe0" {
+        xls::read(input, &mut choice, grid, how)?;
+    } else if magic.starts_with(b"PK") {
+        let mut archive = how.parse(WORKBOOK, || ZipArchive::new(&mut input))?;
+        how.may_inflate(inflated_size(&mut archive, how)?)?;
+        if archive.index_for_name("xl/workbook.bin").is_some() {
+            return Err(how.damaged(WORKBOOK, "the binary xlsb format").hint("Save it as xlsx."));
+        }
+        match archive.index_for_name("content.xml") {
+            Some(at) => {
+                let content = archive.by_index(at).map_err(|error| how.damaged(WORKBOOK, error))?;
+                ods::read(BufReader::new(content), &mut choice, grid, how)?;
+            }
+            None => xlsx::read(input, &mut choice, grid, how)?,
+        }
+    } else {
+        return Err(how.damaged(WORKBOOK, "a start that no xlsx, xls or ods file has"));
+    }
+    grid.end_sheet().map(|()| choice)
+}
+
 /// What reading the workbook may take. The zip library holds each part to the size that it declares.
 fn inflated_size(archive: &mut ZipArchive<impl Read + Seek>, how: &Decoding) -> Result<u64> {
-    /// A style of a few bytes takes hundreds in memory.
-    const STYLE_GROWTH: u64 = 16;
+    /// How many times their size these parts can take in memory.
+    const GROWTH: [(&[u8], u64); 2] = [(b"styles.xml", 48), (b"sharedstrings.xml", 4)];
     (0..archive.len()).try_fold(0u64, |sum, at| {
         let part = archive.by_index_raw(at).map_err(|error| how.damaged(WORKBOOK, error))?;
-        let growth = if part.name_raw().to_ascii_lowercase().ends_with(b"styles.xml") { STYLE_GROWTH } else { 1 };
+        let name = part.name_raw().to_ascii_lowercase();
+        let growth = GROWTH.iter().find(|(end, _)| name.ends_with(end)).map_or(1, |(_, growth)| *growth);
         Ok(sum.saturating_add(part.size().saturating_mul(growth)))
     })
 }
 
 /// Picks the sheet as the workbook's sheets go by.
-struct Choice<'a> {
-    wanted: Option<&'a Sheet>,
+struct Choice {
+    wanted: Option<Sheet>,
     names: Vec<String>,
     made: bool,
 }
 
-impl Choice<'_> {
+impl Choice {
     /// Whether to read this sheet, which is the next one.
     fn takes(&mut self, name: &str, is_visible: bool, grid: &mut Grid) -> Result<bool> {
         self.names.push(super::excerpt(name));
-        let takes = match self.wanted {
+        let takes = match &self.wanted {
             None => is_visible && grid.takes_another_sheet()?,
             Some(_) if self.made => false,
             Some(Sheet::Number(number)) => number.get() as usize == self.names.len(),

@@ -85,7 +85,7 @@ impl<'a> Records<'a> {
         let error = Fault::BadRow
             .error(format!("the record on line {line} of file \"{}\" {fault}", self.how.name))
             .detail(format!("{} has: {}", self.how.at(line), excerpt(record)))
-            .hint("Make each record one JSON object, such as {\"id\": 1}.");
+            .hint("Make each record one JSON object, such as {\"id\": 1}, with each name once and whole characters.");
         self.out.reject(line, error, record)
     }
 }
