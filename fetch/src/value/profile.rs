@@ -202,11 +202,9 @@ impl Profile {
 
 #[inline]
 fn may_need_spelling(text: &str) -> bool {
-    match text.as_bytes() {
-        [first, ..] if !first.is_ascii_alphabetic() => true,
-        // A date after the name of a weekday.
-        [_, _, _, b',' | b' ' | b'.', b' ' | b'0'..=b'9', ..] => true,
-        [.., b'0'..=b'9'] => text.len() > 12 && text.as_bytes()[3..9].windows(3).any(|letters| letters == b"day"),
-        _ => false,
-    }
+    let Some(start) = text.as_bytes().first_chunk::<3>().filter(|start| start[0].is_ascii_alphabetic()) else {
+        return !text.starts_with(|c: char| c.is_ascii_alphabetic());
+    };
+    // A date may follow the name of a weekday.
+    matches!(&start.map(|letter| letter | 0x20), b"mon" | b"tue" | b"wed" | b"thu" | b"fri" | b"sat" | b"sun")
 }

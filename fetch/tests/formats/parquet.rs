@@ -43,3 +43,18 @@ fn a_cut_file_is_refused() {
         file("t.parquet", part).fails("ET201", &["t.parquet", "cut short"]);
     }
 }
+
+#[test]
+fn delta_strings_come_back_and_a_false_count_among_them_is_refused() {
+    let rows = fixture("delta.parquet").read().rows;
+    assert_eq!(rows, (0..150).map(|number| format!("{0}{number}|{0}", "ab".repeat(number % 7))).collect::<Vec<_>>());
+    // Each run of lengths starts with 128 to a block, 4 parts to a block, and its count.
+    let bytes = bytes_of("delta.parquet");
+    let runs: Vec<usize> = memchr::memmem::find_iter(&bytes, b"\x80\x01\x04\x96\x01").collect();
+    assert_eq!(runs.len(), 3);
+    for run in runs {
+        let mut bytes = bytes.clone();
+        bytes[run + 3..run + 11].copy_from_slice(b"\xff\xff\xff\xff\xff\xff\xff\x01");
+        file("t.parquet", bytes).fails("ET201", &["damaged"]);
+    }
+}

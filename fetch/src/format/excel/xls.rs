@@ -17,7 +17,7 @@ const CELL_BYTES: u64 = 96;
 pub(super) fn read(mut input: impl Read + Seek, choice: &mut Choice, grid: &mut Grid, how: &Decoding) -> Result<()> {
     let stream = workbook_stream(&mut input, how)?;
     let survey = Survey::of(&stream);
-    how.may_inflate(text_bytes(&stream))?;
+    survey.check_size(&stream, how)?;
     let mut options = XlsOptions::default();
     options.max_cells = usize::try_from(how.limits.inflated_bytes / CELL_BYTES).unwrap_or(usize::MAX);
     let opened = how.parse(WORKBOOK, || match Xls::new_with_options(input, options) {
@@ -95,6 +95,10 @@ fn word(bytes: &[u8], at: usize) -> u16 {
     bytes.get(at..at + 2).map_or(0, |pair| u16::from_le_bytes([pair[0], pair[1]]))
 }
 
+fn double_word(bytes: &[u8], at: usize) -> usize {
+    usize::from(word(bytes, at)) | usize::from(word(bytes, at + 2)) << 16
+}
+
 /// The type and content of each record.
 fn records(mut stream: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
@@ -104,8 +108,8 @@ fn records(mut stream: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     })
 }
 
-/// The library copies a shared string into each cell that shows it. This is how much text that makes.
-fn text_bytes(stream: &[u8]) -> u64 {
+/// The length of each shared string.
+fn string_lengths(stream: &[u8]) -> Vec<u16> {
     let table = records(stream).skip_while(|(kind, _)| *kind != STRINGS).enumerate();
     let mut parts = table.take_while(|(at, (kind, _))| *at == 0 || *kind == MORE).map(|(_, (_, record))| record);
     let mut rest = parts.next().and_then(|first| first.get(8..)).unwrap_or_default();
@@ -113,12 +117,7 @@ fn text_bytes(stream: &[u8]) -> u64 {
     while let Some(length) = skip_string(&mut rest, &mut parts) {
         lengths.push(length);
     }
-    let length = |cell: &[u8]| lengths.get(usize::from(word(cell, 6)) | usize::from(word(cell, 8)) << 16);
-    records(stream)
-        .filter(|(kind, _)| *kind == SHARED_STRING)
-        .filter_map(|(_, cell)| length(cell))
-        .map(|length| u64::from(*length))
-        .sum()
+    lengths
 }
 
 /// Passes over a shared string, which may go on in the next `parts`, and gives its length in characters.
@@ -154,7 +153,7 @@ impl Survey {
         for (kind, record) in records(stream).take_while(|(kind, _)| *kind != END) {
             match kind {
                 STYLE => survey.styles.push(word(record, 2)),
-                SHEET => survey.sheets.push(usize::from(word(record, 0)) | usize::from(word(record, 2)) << 16),
+                SHEET => survey.sheets.push(double_word(record, 0)),
                 FORMAT => {
                     // Only ASCII matters in a format, so both widths of character can be read alike.
                     let code: String =
@@ -167,11 +166,25 @@ impl Survey {
         survey
     }
 
+    fn sheet<'a>(&self, number: usize, stream: &'a [u8]) -> impl Iterator<Item = (u16, &'a [u8])> {
+        let rest = self.sheets.get(number).and_then(|start| stream.get(*start..)).unwrap_or_default();
+        records(rest).take_while(|(kind, _)| *kind != END)
+    }
+
+    /// The library reads every sheet, and copies a shared string into each cell that shows it.
+    fn check_size(&self, stream: &[u8], how: &Decoding) -> Result<()> {
+        let (lengths, mut size) = (string_lengths(stream), 0);
+        (0..self.sheets.len()).flat_map(|number| self.sheet(number, stream)).try_for_each(|(kind, record)| {
+            let shared = lengths.get(double_word(record, 6)).filter(|_| kind == SHARED_STRING);
+            size += 4 + record.len() as u64 + shared.map_or(0, |length| 2 * u64::from(*length));
+            how.may_inflate(size)
+        })
+    }
+
     /// The looks of a sheet's numbers, where they have a format of the workbook's own.
     fn looks(&self, sheet: usize, stream: &[u8]) -> HashMap<(u32, u32), &Look> {
-        let rest = self.sheets.get(sheet).and_then(|start| stream.get(*start..)).unwrap_or_default();
         let mut looks = HashMap::new();
-        for (kind, record) in records(rest).take_while(|(kind, _)| *kind != END) {
+        for (kind, record) in self.sheet(sheet, stream) {
             let count = match kind {
                 NUMBER | SHORT_NUMBER | FORMULA => 1,
                 NUMBERS => record.len().saturating_sub(6) / 6,

@@ -1,5 +1,6 @@
 //! Parquet, a row group at a time.
 
+mod delta;
 mod leaf;
 mod nested;
 mod pages;

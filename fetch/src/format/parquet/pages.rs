@@ -10,8 +10,9 @@ use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
+use parquet::schema::types::ColumnDescPtr;
 
-use super::thrift;
+use super::{delta, thrift};
 
 /// What a decoded value and its levels take, at most.
 const VALUE_BYTES: u64 = 40;
@@ -109,7 +110,7 @@ pub(super) struct Pages {
     budget: Arc<Budget>,
     /// A codec that is undone here, since the library would let it run past the declared size.
     codec: Option<Compression>,
-    is_repeated: bool,
+    column: ColumnDescPtr,
 }
 
 impl Pages {
@@ -120,7 +121,7 @@ impl Pages {
         let column = column.clone().into_builder().set_compression(left_to_library).build()?;
         let chunk = Chunk { start: column.byte_range().0, bytes, budget: budget.clone() };
         let inner = SerializedPageReader::new(Arc::new(chunk), &column, rows, None)?;
-        Ok(Pages { inner, budget: budget.clone(), codec, is_repeated: column.column_descr().max_rep_level() > 0 })
+        Ok(Pages { inner, budget: budget.clone(), codec, column: column.column_descr_ptr() })
     }
 
     /// The first `plain` bytes of the page are not packed.
@@ -148,21 +149,24 @@ impl Iterator for Pages {
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let Some(mut page) = self.inner.get_next_page()? else { return Ok(None) };
-        // A dictionary is decoded whole, and one record of a repeated column may be.
-        let at_once = if self.is_repeated || page.is_dictionary_page() { u64::from(page.num_values()) } else { 0 };
-        let (bytes, plain) = match &mut page {
-            Page::DataPageV2 { buf, is_compressed: true, def_levels_byte_len, rep_levels_byte_len, .. } => {
-                (buf, *def_levels_byte_len as usize + *rep_levels_byte_len as usize)
+        let plain = match page {
+            Page::DataPageV2 { is_compressed: true, def_levels_byte_len, rep_levels_byte_len, .. } => {
+                def_levels_byte_len as usize + rep_levels_byte_len as usize
             }
-            Page::DataPageV2 { buf, .. } => {
-                let all = buf.len();
-                (buf, all)
-            }
-            Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. } => (buf, 0),
+            Page::DataPageV2 { ref buf, .. } => buf.len(),
+            _ => 0,
         };
-        let inflated = self.inflate(bytes, plain)?;
-        let cost = inflated.len() as u64 + at_once * VALUE_BYTES;
-        *bytes = self.budget.charge(inflated, cost)?;
+        *buffer(&mut page) = self.inflate(page.buffer(), plain)?;
+        let mut cost = page.buffer().len() as u64;
+        // A dictionary and the lengths of delta strings are decoded whole, and one record of a repeated column may be.
+        if page.is_dictionary_page() || delta::is_used(&page) || self.column.max_rep_level() > 0 {
+            cost += u64::from(page.num_values()) * VALUE_BYTES;
+        }
+        if delta::is_used(&page) {
+            self.budget.allow(cost)?;
+            cost = cost.saturating_add(delta::repeated_bytes(&page, &self.column).ok_or_else(outside)?);
+        }
+        *buffer(&mut page) = self.budget.charge(page.buffer().clone(), cost)?;
         Ok(Some(page))
     }
 
@@ -177,4 +181,9 @@ impl PageReader for Pages {
     fn at_record_boundary(&mut self) -> Result<bool> {
         self.inner.at_record_boundary()
     }
+}
+
+fn buffer(page: &mut Page) -> &mut Bytes {
+    let (Page::DataPage { buf, .. } | Page::DataPageV2 { buf, .. } | Page::DictionaryPage { buf, .. }) = page;
+    buf
 }

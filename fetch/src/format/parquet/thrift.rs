@@ -5,6 +5,18 @@ const STRUCT: u8 = 12;
 /// No structure of Parquet's nests as deep.
 const DEPTH: u8 = 16;
 
+pub(super) fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
 struct Thrift<'a>(&'a [u8]);
 
 impl Thrift<'_> {
@@ -12,21 +24,9 @@ impl Thrift<'_> {
         self.0.split_off_first().copied()
     }
 
-    fn varint(&mut self) -> Option<u64> {
-        let mut value = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.byte()?;
-            value |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(value);
-            }
-        }
-        None
-    }
-
     /// A negative one is no size.
     fn size(&mut self) -> Option<u64> {
-        self.varint().filter(|zigzag| zigzag % 2 == 0).map(|zigzag| zigzag / 2)
+        varint(&mut self.0).filter(|zigzag| zigzag % 2 == 0).map(|zigzag| zigzag / 2)
     }
 
     /// Calls `each` with the number and type of each field of a structure. It must take the field's value.
@@ -45,7 +45,7 @@ impl Thrift<'_> {
     /// The length of a list, and the type of its elements.
     fn list(&mut self) -> Option<(u64, u8)> {
         let header = self.byte()?;
-        Some((if header >> 4 == 15 { self.varint()? } else { u64::from(header >> 4) }, header & 15))
+        Some((if header >> 4 == 15 { varint(&mut self.0)? } else { u64::from(header >> 4) }, header & 15))
     }
 
     fn skip(&mut self, kind: u8, depth: u8) -> Option<()> {
@@ -53,9 +53,9 @@ impl Thrift<'_> {
         let bytes = match kind {
             1 | 2 => 0,
             3 => 1,
-            4..=6 => return self.varint().map(|_| ()),
+            4..=6 => return varint(&mut self.0).map(|_| ()),
             7 => 8,
-            8 => usize::try_from(self.varint()?).ok()?,
+            8 => usize::try_from(varint(&mut self.0)?).ok()?,
             LIST | 10 => {
                 let (length, element) = self.list()?;
                 // In a list, a boolean takes a byte.
