@@ -29,12 +29,32 @@ use crate::{Error, Fault, Result};
 use packing::{Packing, Source};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "format", rename_all = "snake_case")]
+#[serde(tag = "format", rename_all = "snake_case", remote = "Self")]
 pub enum Format {
     Csv(Csv),
     Json(Json),
     Excel(Excel),
     Parquet(Parquet),
+}
+
+impl Serialize for Format {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        Format::serialize(self, serializer)
+    }
+}
+
+/// As derived, but an error names the option at fault.
+impl<'de> Deserialize<'de> for Format {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        let options = serde_json::Map::deserialize(deserializer)?;
+        for (name, value) in &options {
+            let alone = serde_json::json!({"format": options.get("format"), name: value});
+            if let Err(error) = Format::deserialize(alone) {
+                return Err(serde::de::Error::custom(format!("{name} cannot be {value}: {error}")));
+            }
+        }
+        Format::deserialize(serde_json::Value::Object(options)).map_err(serde::de::Error::custom)
+    }
 }
 
 /// What each format's options can do.

@@ -161,8 +161,22 @@ fn options_that_make_no_sense_are_refused() {
     {
         csv("a\n").with(json!({option: value})).fails("22023", &[value]);
     }
+    let error = serde_json::from_value::<Format>(json!({"format": "csv", "trim": true, "skip_rows": -1})).unwrap_err();
+    assert!(error.to_string().starts_with("skip_rows cannot be -1"), "{error}");
     assert!(serde_json::from_value::<Format>(json!({"format": "csv", "sheet": 1})).is_err());
     assert!(serde_json::from_value::<Format>(json!({"format": "parquet", "header": true})).is_err());
+}
+
+#[test]
+fn a_stored_format_comes_back() {
+    for options in [
+        json!({"format": "csv", "date_order": "dmy"}),
+        json!({"format": "excel", "sheet": 2}),
+        json!({"format": "parquet"}),
+    ] {
+        let format: Format = serde_json::from_value(options).unwrap();
+        assert_eq!(serde_json::from_str::<Format>(&serde_json::to_string(&format).unwrap()).unwrap(), format);
+    }
 }
 
 #[test]
