@@ -19,6 +19,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         date_order: [None, Some(DateOrder::Dmy), Some(DateOrder::Mdy), Some(DateOrder::Ymd)][bits(0)],
         decimal_mark: [None, None, Some('.'), Some(',')][bits(2)],
         formats: lines.by_ref().take(usize::from(bits(4) == 3)).map(String::from).collect(),
+        known_as: None,
     };
     let kind = [Kind::Typed, Kind::Typed, Kind::Regional, Kind::Text][bits(6)];
     if known.validate().is_ok() {

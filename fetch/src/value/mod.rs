@@ -72,6 +72,9 @@ pub struct Spelling {
     /// In the patterns of `to_timestamp`, such as `DD.MM.YYYY HH24:MI`. The first that fits a value reads it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub formats: Vec<String>,
+    /// `Bool` or `Json`, if earlier values were. Later ones then are too where they can be, as a lone "no" or 5 can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known_as: Option<Type>,
 }
 
 impl Spelling {
@@ -80,6 +83,7 @@ impl Spelling {
             date_order: self.date_order.or(fallback.date_order),
             decimal_mark: self.decimal_mark.or(fallback.decimal_mark),
             formats: if self.formats.is_empty() { fallback.formats.clone() } else { self.formats },
+            known_as: self.known_as.or(fallback.known_as),
         }
     }
 

@@ -183,9 +183,9 @@ impl Profile {
     pub fn narrowest(&self) -> Option<Type> {
         let of = |rivals: &Rivals| rivals.types[rivals.winner().unwrap_or(0)];
         Some(match join(self.plain, join(of(&self.marks), of(&self.orders)))? {
-            _ if self.nested && !self.typed => Type::Json,
-            Type::Bool if !self.words.are_boolean() => Type::Text,
-            _ if self.spaced && self.spelling().decimal_mark.is_none() => Type::Text,
+            _ if (self.nested || self.known.known_as == Some(Type::Json)) && !self.typed => Type::Json,
+            Type::Bool if !self.words.are_boolean() && self.known.known_as != Some(Type::Bool) => Type::Text,
+            _ if self.spaced && self.decimal_mark().is_none() => Type::Text,
             narrowest => narrowest,
         })
     }
@@ -194,9 +194,14 @@ impl Profile {
     pub fn spelling(&self) -> Spelling {
         self.known.clone().or(&Spelling {
             date_order: self.orders.winner().map(|way| ORDERS[way]),
-            decimal_mark: self.marks.winner().filter(|_| self.needs_mark).map(|way| MARKS[way]),
+            decimal_mark: self.decimal_mark(),
             formats: Vec::new(),
+            known_as: self.narrowest().filter(|found| matches!(found, Type::Bool | Type::Json)),
         })
+    }
+
+    fn decimal_mark(&self) -> Option<char> {
+        self.known.decimal_mark.or(self.marks.winner().filter(|_| self.needs_mark).map(|way| MARKS[way]))
     }
 }
 

@@ -151,7 +151,7 @@ fn a_profile_holds_random_columns() {
         let known = Spelling {
             date_order: [None, None, Some(DateOrder::Dmy), Some(DateOrder::Ymd)][rng.usize(..4)],
             decimal_mark: [None, None, Some('.'), Some(',')][rng.usize(..4)],
-            formats: Vec::new(),
+            ..Spelling::default()
         };
         laws::profile_holds(&texts.iter().map(|text| Cell { kind, text }).collect::<Vec<_>>(), &known);
     }

@@ -60,6 +60,20 @@ fn a_created_column_holds_every_value_exactly() {
 }
 
 #[test]
+fn a_later_file_does_not_make_text_of_booleans_or_json() {
+    let nested = Cell { kind: Kind::Json, text: "[1]" };
+    for (first, later, kept) in
+        [(typed("true"), typed("no"), Bool), (nested, Cell { kind: Kind::Text, text: "a" }, Json)]
+    {
+        let mut profile = Profile::new(&Spelling::default());
+        profile.observe(first);
+        profile = Profile::new(&profile.spelling());
+        profile.observe(later);
+        assert_eq!(profile.narrowest(), Some(kept));
+    }
+}
+
+#[test]
 fn one_late_value_widens_the_column() {
     assert_eq!(narrowest(&format!("{}2.6", "7|".repeat(30_000))), Some(Numeric));
     assert_eq!(narrowest(&format!("{}2025-03-01 10:30", "2025-03-01|".repeat(30_000))), Some(Timestamp));
@@ -104,7 +118,7 @@ fn the_column_settles_day_and_month() {
 
 #[test]
 fn a_value_against_the_settled_spelling_is_bad_and_does_not_make_its_column_text() {
-    let known = Spelling { date_order: Some(DateOrder::Dmy), decimal_mark: Some(','), formats: vec![] };
+    let known = Spelling { date_order: Some(DateOrder::Dmy), decimal_mark: Some(','), ..Spelling::default() };
     for (text, to, option) in [
         ("05/25/2025", Date, "date_order"),
         ("5/25/2025 9:00", Timestamp, "date_order"),
@@ -170,5 +184,5 @@ fn booleans_and_uuids_are_read_in_their_usual_spellings() {
 #[test]
 fn a_stored_spelling_stays_readable() {
     let stored: Spelling = serde_json::from_str(r#"{"date_order": "DMY", "decimal_mark": ","}"#).unwrap();
-    assert_eq!(stored, Spelling { date_order: Some(DateOrder::Dmy), decimal_mark: Some(','), formats: vec![] });
+    assert_eq!(stored, Spelling { date_order: Some(DateOrder::Dmy), decimal_mark: Some(','), ..Spelling::default() });
 }

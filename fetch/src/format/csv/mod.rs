@@ -84,7 +84,7 @@ impl Decoder for Csv {
     }
 
     fn spelling(&self) -> Spelling {
-        Spelling { date_order: self.date_order, decimal_mark: self.decimal_mark, formats: Vec::new() }
+        Spelling { date_order: self.date_order, decimal_mark: self.decimal_mark, ..Spelling::default() }
     }
 
     fn grows_by_lines(&self) -> bool {

@@ -45,7 +45,7 @@ pub enum Sheet {
 
 impl Decoder for Excel {
     fn spelling(&self) -> Spelling {
-        Spelling { date_order: self.date_order, decimal_mark: self.decimal_mark, formats: Vec::new() }
+        Spelling { date_order: self.date_order, decimal_mark: self.decimal_mark, ..Spelling::default() }
     }
 
     fn decode(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()> {

@@ -46,7 +46,7 @@ impl Decoder for Json {
     }
 
     fn spelling(&self) -> Spelling {
-        Spelling { date_order: self.date_order, decimal_mark: self.decimal_mark, formats: Vec::new() }
+        Spelling { date_order: self.date_order, decimal_mark: self.decimal_mark, ..Spelling::default() }
     }
 
     fn decode(&self, source: Source, how: &Decoding, emit: Emit) -> Result<()> {
