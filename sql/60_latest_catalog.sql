@@ -20,7 +20,6 @@ CREATE TABLE etl._latest_views (
     pending       text[] NOT NULL,
     busy          boolean NOT NULL   -- keeps the event triggers from acting on our own DDL
 );
-SELECT pg_catalog.pg_extension_config_dump('etl._latest_views', '');
 
 CREATE VIEW etl.latest_views WITH (security_barrier) AS
 SELECT d.view AS name, d.source, d.key::text[], d.order_by::text, d.method, d.key_match, d.delete_marker::text,

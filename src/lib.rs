@@ -1,3 +1,23 @@
 //! pg_etl keeps tables up to date from files, databases and apps.
+//!
+//! `api` packs the arguments of a SQL function into a `spec`, and `run` takes it through six steps:
+//! `source`, `decode`, `compare`, `write`, `check` and `record`.
+
+mod api;
+mod catalog;
+mod check;
+mod compare;
+mod decode;
+mod history;
+mod pg;
+mod record;
+mod rejects;
+mod run;
+mod settings;
+mod source;
+mod spec;
+mod statements;
+mod target;
+mod write;
 
 pgrx::pg_module_magic!();

@@ -85,6 +85,12 @@ impl Fault {
         }
     }
 
+    /// Whether PostgreSQL turned down a value or a row: bad data, a broken constraint, a row too large for an index, or a
+    /// trigger's `RAISE`.
+    pub fn is_about_a_row(self) -> bool {
+        matches!(self, Fault::Postgres(code) if matches!(&code[..2], b"22" | b"23" | b"P0") || code == *b"54000")
+    }
+
     /// `message` is one lower-case line of fact.
     pub fn error(self, message: impl Into<String>) -> Error {
         Error { fault: self, message: message.into(), detail: None, hint: None }

@@ -95,6 +95,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// About how much of the file it stands for.
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn rows(&self) -> usize {
         self.lines.len()
     }

@@ -183,7 +183,7 @@ impl Decoding<'_> {
 }
 
 /// The start of a text that may be too long for a message.
-fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     let line = text.split(['\n', '\r']).next().unwrap_or_default();
     let start = &line[..line.floor_char_boundary(120)];
     if start.len() < line.len() { format!("{start}...") } else { start.to_owned() }

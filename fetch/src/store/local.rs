@@ -79,11 +79,11 @@ impl Store for Local {
 
     fn open(&self, entry: &Entry, unless: Option<&str>, _: &Cancel) -> Result<Option<Box<dyn Download>>> {
         let wanted = unless.is_none() || unless != entry.tag.as_deref();
-        Ok(self.in_place(entry).filter(|_| wanted).map(|file| Box::new(file) as _))
+        Ok(self.in_place(entry, self.root.is_dir()).filter(|_| wanted).map(|file| Box::new(file) as _))
     }
 
-    fn in_place(&self, entry: &Entry) -> Option<LocalFile> {
-        let path = if self.root.is_dir() { self.root.join(&entry.path) } else { self.root.clone() };
+    fn in_place(&self, entry: &Entry, is_in_folder: bool) -> Option<LocalFile> {
+        let path = if is_in_folder { self.root.join(&entry.path) } else { self.root.clone() };
         Some(LocalFile { path, entry: entry.clone() })
     }
 }

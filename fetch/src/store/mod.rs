@@ -87,7 +87,7 @@ pub trait Store: Send + Sync {
     fn open(&self, entry: &Entry, unless: Option<&str>, cancel: &Cancel) -> Result<Option<Box<dyn Download>>>;
 
     /// The file itself, where it can be read in place and so needs no download.
-    fn in_place(&self, _entry: &Entry) -> Option<LocalFile> {
+    fn in_place(&self, _entry: &Entry, _is_in_folder: bool) -> Option<LocalFile> {
         None
     }
 

@@ -1,0 +1,5 @@
+-- A connection is a foreign server, so grants and dumps are PostgreSQL's own.
+
+CREATE FUNCTION etl._validate_connection(options text[], catalog oid) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
+CREATE FOREIGN DATA WRAPPER etl VALIDATOR etl._validate_connection;
+COMMENT ON FOREIGN DATA WRAPPER etl IS 'Connections of pg_etl: a url in the server, and its secrets in the user mapping.';

@@ -1,0 +1,44 @@
+//! Adding and removing checks.
+
+use etl_fetch::Fault;
+
+use super::{Arguments, Reply};
+use crate::catalog::{checks, pipelines};
+use crate::check::{Action, Check, Rule};
+use crate::spec::require;
+
+pub fn add(mut given: Arguments) -> Reply {
+    let pipeline = pipelines::find(&given.take::<String>("pipeline")?)?;
+    let (name, action) = (given.take::<String>("name")?, given.take::<Option<Action>>("action")?.unwrap_or_default());
+    let rules =
+        "Give one of required_columns, not_null, unique_columns, min_rows, max_rows, condition and query, by name.";
+    let is_empty = |value: &serde_json::Value| {
+        value.as_array().is_some_and(Vec::is_empty) || value.as_str().is_some_and(|sql| sql.trim().is_empty())
+    };
+    require(&[
+        (given.0.len() == 1, "a check has exactly one rule", rules),
+        (!given.0.values().any(is_empty), "a check's rule cannot be empty", rules),
+    ])?;
+    let rule: Rule = given.rest()?;
+    require(&[(
+        action != Action::Reject || rule.judges_rows(),
+        "action => 'reject' needs a rule about single rows",
+        "Use not_null or condition, or another action.",
+    )])?;
+    match checks::add(pipeline.pipeline_id().expect("a pipeline"), &Check { name: name.clone(), action, rule }) {
+        true => Ok(None),
+        false => Err(Fault::Taken
+            .error(format!("the pipeline already has a check \"{name}\""))
+            .hint("Drop it first, with etl.drop_check.")),
+    }
+}
+
+pub fn remove(mut given: Arguments) -> Reply {
+    let (pipeline, name) = (pipelines::find(&given.take::<String>("pipeline")?)?, given.take::<String>("name")?);
+    match checks::remove(pipeline.pipeline_id().expect("a pipeline"), &name) {
+        true => Ok(None),
+        false => {
+            Err(Fault::Unknown.error(format!("the pipeline has no check \"{name}\"")).hint("etl.checks lists them."))
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Making, changing and removing pipelines, and editing what they remember.
+
+use chrono::Utc;
+use etl_fetch::{Fault, Result};
+use serde_json::Map;
+
+use super::{Arguments, Reply};
+use crate::catalog::targets::Registered;
+use crate::catalog::{kept, ledger, pipelines};
+use crate::pg::sql;
+use crate::run::{Progress, Start, as_owner};
+use crate::source::{files, upload};
+use crate::spec::{Files, Mode, OnBadFile, Options, PipelineId, Request, Source, Spec, TableName, require};
+use crate::target::{self, Table, types};
+
+/// As the caller's search_path has it: the table of that name, or where CREATE TABLE would put one.
+pub fn table_name(text: &str) -> Result<TableName> {
+    let found = sql(include_str!("table_name.sql")).arg(text).row::<TableName>();
+    found.ok_or_else(|| {
+        Fault::BadArgument
+            .error(format!("invalid target \"{text}\""))
+            .hint("Give a table as name or schema.name, in a schema that exists.")
+    })
+}
+
+/// What can be known before a run. Gives the target, if it exists.
+pub fn validate(spec: &mut Spec) -> Result<Option<Table>> {
+    spec.options.validate()?;
+    spec.source.validate()?;
+    let (spec, options) = (&*spec, &spec.options);
+    let has_files = matches!(spec.source, Source::Files(_));
+    require(&[
+        (has_files || options.file_column.is_none(), "file_column needs a source of files", "Leave it out."),
+        (has_files || options.on_bad_file == OnBadFile::Fail, "on_bad_file needs a source of files", "Leave it out."),
+    ])?;
+    as_owner(spec, || {
+        options.columns.keys().for_each(|name| drop(types::declared(options, name)));
+        let table = Table::open(&spec.target, false)?;
+        target::resolve_mode(spec, table.as_ref())?;
+        Ok(table)
+    })
+}
+
+fn save(mut spec: Spec, given: &Map<String, serde_json::Value>) -> Reply {
+    let table = validate(&mut spec)?;
+    let target_id = as_owner(&spec, || {
+        if let Source::Files(source) = &spec.source {
+            require(&[(
+                upload::name_in(&source.location).is_none(),
+                "a pipeline cannot read an upload, which ends with its transaction",
+                "Use etl.load.",
+            )])?;
+            files::open_store(source)?;
+        }
+        let Some(table) = Table::open(&spec.target, table.is_some())? else { return Ok(None) };
+        table.require_durable().map(|()| Registered::lock(&table).id)
+    })?;
+    pipelines::save(&spec, given, target_id).map(|()| None)
+}
+
+pub fn create(mut given: Arguments) -> Reply {
+    let name: String = given.take("name")?;
+    require(&[(
+        !name.trim().is_empty() && name.len() <= 255,
+        "a pipeline's name must have from 1 to 255 bytes",
+        "Give another.",
+    )])?;
+    let (source, target) = (given.take("source")?, table_name(&given.take::<String>("target")?)?);
+    // Temporary tables are the caller's, and come last.
+    let path = "SELECT pg_catalog.concat_ws(', ', pg_catalog.string_agg(pg_catalog.quote_ident(name), ', '), 'pg_temp')
+                FROM pg_catalog.unnest(pg_catalog.current_schemas(false)) name WHERE NOT pg_catalog.starts_with(name, 'pg_temp')";
+    let (pipeline, search_path) = (Some(PipelineId { id: 0, name, has_target: false }), Some(sql(path).value()));
+    save(Spec { pipeline, search_path, ..Spec::new(source, target, given.rest()?) }, &given.0)
+}
+
+fn lock(given: &mut Arguments, argument: &str) -> Result<(Spec, i64)> {
+    let id = pipelines::find(&given.take::<String>(argument)?)?.pipeline_id().expect("a pipeline");
+    Ok((pipelines::lock(id)?, id))
+}
+
+pub fn alter(mut given: Arguments) -> Reply {
+    let (_, id) = lock(&mut given, "name")?;
+    let (mut spec, mut options) = pipelines::lock_with_options(id)?;
+    if let Some(source) = given.take("source")? {
+        spec.source = source;
+        kept::discard(id);
+    }
+    if let Some(target) = given.take::<Option<String>>("target")? {
+        spec.target = table_name(&target)?;
+    }
+    let known = serde_json::to_value(Options::default()).expect("plain data");
+    for name in given.take::<Option<Vec<String>>>("reset")?.into_iter().flatten() {
+        if known.get(&name).is_none() || given.0.contains_key(&name) {
+            let why = if known.get(&name).is_none() { "there is no such option" } else { "it is also given a value" };
+            return Err(Fault::BadArgument.error(format!("cannot reset \"{name}\": {why}")));
+        }
+        options.shift_remove(&name);
+    }
+    options.extend(given.0);
+    spec.options = Arguments(options.clone()).rest()?;
+    if !spec.keeps_fetch() {
+        kept::discard(id);
+    }
+    save(spec, &options)
+}
+
+pub fn remove(mut given: Arguments) -> Reply {
+    pipelines::remove(lock(&mut given, "name")?.1);
+    Ok(None)
+}
+
+fn files_of(spec: &Spec) -> Result<&Files> {
+    match &spec.source {
+        Source::Files(source) => Ok(source),
+        Source::Query(_) => Err(Fault::BadArgument.error("the pipeline does not read files")),
+    }
+}
+
+pub fn skip_file(mut given: Arguments) -> Reply {
+    let ((spec, _), path) = (lock(&mut given, "pipeline")?, given.take::<String>("path")?);
+    let start = Start {
+        spec: &spec,
+        request: &Request::default(),
+        id: 0,
+        started: Utc::now(),
+        progress: Progress::new(None, 0),
+    };
+    let skipped = as_owner(&spec, || files::skip(&start, files_of(&spec)?, &path));
+    crate::pg::end_progress();
+    skipped.map(|()| None)
+}
+
+pub fn forget_file(mut given: Arguments) -> Reply {
+    let ((spec, id), path) = (lock(&mut given, "pipeline")?, given.take::<String>("path")?);
+    match ledger::forget(id, Some(files::below(files_of(&spec)?, &path))) {
+        0 => Err(Fault::Unknown
+            .error(format!("the ledger has no file \"{path}\""))
+            .hint("etl.loaded_files lists their paths.")),
+        _ => Ok(None),
+    }
+}
+
+pub fn reset(mut given: Arguments) -> Reply {
+    let (spec, id) = lock(&mut given, "pipeline")?;
+    let would_double = as_owner(&spec, || {
+        let table = Table::open(&spec.target, false)?;
+        let appends = target::resolve_mode(&spec, table.as_ref())?.0 == Mode::Append && !spec.repeats_rows();
+        Ok::<_, etl_fetch::Error>(
+            appends && spec.options.file_column.is_none() && table.is_some_and(|table| !table.is_empty()),
+        )
+    })?;
+    if would_double && files_of(&spec).is_ok() {
+        given.rest::<Request>()?.guard(
+            "after a reset, every file would be appended a second time".into(),
+            format!("Table \"{}\" has rows.", spec.target.name),
+            "empty the table first",
+        )?;
+    }
+    ledger::forget(id, None);
+    kept::discard(id);
+    Ok(None)
+}

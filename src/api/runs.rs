@@ -1,0 +1,106 @@
+//! The functions that start a run, or read what one did.
+
+use etl_fetch::{Fault, Result};
+
+use super::definitions::{table_name, validate};
+use super::{Arguments, Reply};
+use crate::catalog::pipelines;
+use crate::pg::{Block, Call, Val, sql};
+use crate::record::Report;
+use crate::spec::{Mode, Options, Query, Request, Source, Spec, require};
+use crate::target::Table;
+use crate::{history, run};
+
+const REQUEST: [&str; 4] = ["since", "until", "force", "dry_run"];
+
+fn emit(call: &mut Call, report: Result<Report>) -> Reply {
+    let row = sql("SELECT * FROM json_populate_record(NULL::etl.run_result, $1::json)").privileged().arg(report?);
+    row.each(&mut |row| {
+        call.emit(row);
+        Ok(())
+    })
+    .map(|_| None)
+}
+
+pub fn reload(call: &mut Call, mut given: Arguments) -> Reply {
+    let spec = pipelines::find(&given.take::<String>("pipeline")?)?;
+    emit(call, run::run(&spec, &given.rest()?))
+}
+
+/// `etl.load`, and its forms for a source that is a table.
+pub fn load(call: &mut Call, mut given: Arguments) -> Reply {
+    let (target, request) = (table_name(&given.take::<String>("target")?)?, given.take_all::<Request>(&REQUEST)?);
+    let of_table = |name: String| Source::Query(Query { query: format!("SELECT * FROM {name}"), ..Query::default() });
+    let (source, mode) = match call.function.as_str() {
+        "upsert" => (of_table(given.take("source")?), Some(Mode::Upsert)),
+        "replace_partitions" => (of_table(given.take("source")?), Some(Mode::ReplacePartitions)),
+        _ => (given.take("source")?, None),
+    };
+    let options: Options = given.rest()?;
+    require(&[(
+        options.on_empty != crate::spec::OnEmpty::Reuse,
+        "on_empty => 'reuse' needs a pipeline",
+        "One load has no earlier fetch.",
+    )])?;
+    let mut spec = Spec::new(source, target, Options { mode: mode.or(options.mode), ..options });
+    validate(&mut spec)?;
+    emit(call, run::run(&spec, &request))
+}
+
+pub fn deduplicate(call: &mut Call, mut given: Arguments) -> Reply {
+    let (target, request) = (table_name(&given.take::<String>("target")?)?, given.take_all::<Request>(&REQUEST)?);
+    let mut spec = Spec { options: given.rest()?, ..Spec::for_table(target) };
+    spec.options.validate()?;
+    emit(call, run::deduplicate(&spec, &request))
+}
+
+pub fn undo(call: &mut Call, mut given: Arguments) -> Reply {
+    emit(call, history::undo(given.take("run_id")?))
+}
+
+pub fn preview(call: &mut Call, mut given: Arguments) -> Reply {
+    let mut row = Block::default();
+    for line in run::preview(pipelines::find(&given.take::<String>("pipeline")?)?)? {
+        row.reset(line.len());
+        line.iter()
+            .enumerate()
+            .for_each(|(at, text)| text.iter().for_each(|text| row.set_text(at, &crate::pg::storable(text))));
+        call.emit(row.vals());
+    }
+    Ok(None)
+}
+
+pub fn read_history(call: &mut Call, mut given: Arguments) -> Reply {
+    let not_a_table = || {
+        Fault::BadArgument.error("the first argument must have the type of a table").hint("Write it as NULL::leads.")
+    };
+    let table = Table::describe(call.table_of_first_argument().ok_or_else(not_a_table)?)?;
+    if call.function == "changes" {
+        return history::changes(&table, given.take("run_id")?, &mut |row| {
+            call.emit(row);
+            Ok(())
+        })
+        .map(|()| None);
+    }
+    // The row type still has the columns that were dropped.
+    let with_gaps = &mut |live: &[Val]| {
+        let mut row = vec![Val::NULL; table.columns.last().map_or(0, |last| last.number as usize)];
+        table.columns.iter().zip(live).for_each(|(stored, val)| row[stored.number as usize - 1] = *val);
+        call.emit(&row);
+        Ok(())
+    };
+    history::as_of(&table, given.take("version")?, with_gaps).map(|()| None)
+}
+
+/// `etl.since` and `etl.until`. Outside a range, a type that has no infinity gives its least or greatest value.
+pub fn bound(call: &Call) -> Option<String> {
+    use crate::pg::oid;
+    let is_until = usize::from(call.function == "until");
+    let ends = match call.type_of_first_argument() {
+        oid::INT2 => [i16::MIN, i16::MAX].map(|end| end.to_string()),
+        oid::INT4 => [i32::MIN, i32::MAX].map(|end| end.to_string()),
+        oid::INT8 => [i64::MIN, i64::MAX].map(|end| end.to_string()),
+        _ => ["-infinity", "infinity"].map(String::from),
+    };
+    Some(run::current_range()[is_until].clone().unwrap_or_else(|| ends[is_until].clone()))
+}

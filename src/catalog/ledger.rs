@@ -1,0 +1,108 @@
+//! `etl._files`: the ledger.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::catalog;
+use crate::pg::Val;
+use crate::spec::{choices, spelled};
+
+choices! {
+    /// `Seen` only notes a time of arrival. `Moved` was loaded, and has since been found under another name.
+    Status { Loaded, Skipped, SetAside, Seen, Forgotten, Moved }
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Entry {
+    /// `None` until it is stored.
+    pub id: Option<i64>,
+    pub run_id: Option<i64>,
+    pub path: String,
+    pub status: Status,
+    pub size: Option<u64>,
+    pub file_time: DateTime<Utc>,
+    pub modified: DateTime<Utc>,
+    pub tag: Option<String>,
+    pub hash: Option<String>,
+    pub rows: Option<u64>,
+    pub last_line: Option<u64>,
+    pub loaded_as: Option<String>,
+    pub error: Option<String>,
+}
+
+/// What the ledger knows of one path.
+#[derive(Default)]
+pub struct History {
+    /// What happened to it last, other than being seen.
+    pub last: Option<Entry>,
+    /// Its last load, if that is not `last`.
+    earlier_load: Option<Box<Entry>>,
+    /// When content was first seen that is still pending.
+    pub seen: Option<Box<Entry>>,
+}
+
+impl History {
+    /// The load whose rows the target has.
+    pub fn load(&self) -> Option<&Entry> {
+        self.last.as_ref().filter(|last| last.status == Status::Loaded).or(self.earlier_load.as_deref())
+    }
+}
+
+pub type Ledger = HashMap<String, History>;
+
+pub fn read(pipeline_id: Option<i64>) -> Ledger {
+    let statuses = [Status::Loaded, Status::Skipped, Status::SetAside, Status::Seen, Status::Forgotten, Status::Moved]
+        .map(|status| (spelled(status), status));
+    let mut ledger = Ledger::new();
+    let entries = "SELECT id, run_id, path, status, size, file_time, modified, tag, hash, rows, last_line, loaded_as
+                   FROM etl._files WHERE pipeline_id = $1::int8 ORDER BY id";
+    let sink = &mut |row: &[Val]| {
+        let (text, int) =
+            (|at: usize| row[at].text().map(String::from), |at: usize| (!row[at].is_null()).then(|| row[at].int()));
+        let entry = Entry {
+            id: int(0),
+            run_id: int(1),
+            path: text(2).unwrap_or_default(),
+            status: statuses.iter().find(|(name, _)| name.as_bytes() == row[3].bytes()).expect("one of ours").1,
+            size: int(4).map(|size| size as u64),
+            file_time: row[5].as_time(),
+            modified: row[6].as_time(),
+            tag: text(7),
+            hash: text(8),
+            rows: int(9).map(|rows| rows as u64),
+            last_line: int(10).map(|line| line as u64),
+            loaded_as: text(11),
+            error: None,
+        };
+        let history = ledger.entry(entry.path.clone()).or_default();
+        history.seen = None;
+        match entry.status {
+            Status::Seen => history.seen = Some(entry.into()),
+            Status::Loaded | Status::Forgotten | Status::Moved => {
+                (history.last, history.earlier_load) = (Some(entry), None)
+            }
+            Status::Skipped | Status::SetAside => {
+                history.earlier_load = history.load().cloned().map(Box::new);
+                history.last = Some(entry);
+            }
+        }
+        Ok(())
+    };
+    catalog(entries).arg(pipeline_id).each(sink).expect("the sink never fails");
+    ledger
+}
+
+/// Adds the entries that have no id, and replaces the others.
+pub fn write(pipeline_id: i64, entries: &[Entry]) {
+    for some in entries.chunks(10_000) {
+        catalog(include_str!("write_ledger.sql")).arg(pipeline_id).arg(some).run();
+    }
+}
+
+/// Forgets one path, or all. Gives how many entries that was.
+pub fn forget(pipeline_id: i64, path: Option<&str>) -> u64 {
+    let forget = "UPDATE etl._files SET status = 'forgotten' WHERE pipeline_id = $1::int8 AND ($2 IS NULL OR path = $2) AND status <> 'seen'";
+    catalog(forget).arg(pipeline_id).arg(path).run()
+}

@@ -1,0 +1,19 @@
+//! The extension's own tables, one module each.
+
+pub mod checks;
+pub mod kept;
+pub mod ledger;
+pub mod partitions;
+pub mod pipelines;
+pub mod runs;
+pub mod targets;
+pub mod tombstones;
+pub mod versions;
+
+use crate::pg::{Sql, sql};
+
+/// A statement that runs with the extension's rights. It must evaluate nothing that a user defined: no expression, and
+/// no type. Nor may the sink that takes its rows.
+fn catalog<'a>(text: impl Into<String>) -> Sql<'a> {
+    sql(text).privileged()
+}

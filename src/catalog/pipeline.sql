@@ -1,0 +1,7 @@
+SELECT p.id, p.name, p.owner::oid::int8, p.search_path, p.source, p.options, p.learned, c.oid IS NOT NULL AS has_target,
+       json_build_object('schema', coalesce(n.nspname, p.target_schema), 'name', coalesce(c.relname, p.target_name)) AS target
+FROM etl._pipelines p
+LEFT JOIN etl._targets t ON t.id = p.target_id
+LEFT JOIN pg_class c ON c.oid = t.relation
+LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE pg_has_role($1::oid, p.owner::oid, 'MEMBER')

@@ -1,0 +1,266 @@
+//! Drops incoming rows that are stored already, by the hashes of the stored rows.
+//!
+//! With a key, it only errs towards letting a row pass. A row is dropped only while every row of its key so far was,
+//! so whatever passes is later than all that were dropped, and no position has to be remembered.
+//! Without a key, each stored row pairs off with one incoming row that is the same.
+//!
+//! Hashes that do not fit in memory go to disk in shards. These are then taken in waves, and the incoming rows of
+//! later waves wait in spools.
+
+use etl_fetch::Result;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::scope::Scope;
+use super::{KeyHasher, Merge};
+use crate::pg::{self, Spool, TempFile, Val, recycle};
+use crate::statements;
+
+const SHARDS: usize = 256;
+/// A print, its state, its link and its slot in the index.
+const BYTES_PER_ROW: usize = 24 + 1 + 4 + 11;
+const NONE: u32 = u32::MAX;
+
+/// Key hash, row hash, and the row's place: six bytes of `ctid`, and which of `Sieve::tables` it is in.
+type Print = [u64; 3];
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Unseen,
+    Dropped,
+    PassedAfterDrop,
+    Passed,
+}
+
+pub struct Sieve<'a> {
+    merge: Merge<'a>,
+    hasher: KeyHasher,
+    compared: Vec<usize>,
+    tables: indexmap::IndexSet<i64>,
+    wave: Wave,
+    later: Option<Later>,
+    spare: Vec<Val<'static>>,
+}
+
+#[derive(Default)]
+struct Wave {
+    prints: Vec<Print>,
+    states: Vec<State>,
+    index: HashTable<u32>,
+    /// Without a key: the next print that is the same.
+    twins: Vec<u32>,
+    /// A file is often in the order of the table, and then the index need not be asked.
+    next: usize,
+}
+
+struct Later {
+    file: TempFile,
+    /// Where the pieces of each shard are in the file, and how long.
+    pieces: Vec<Vec<(u64, usize)>>,
+    wave_of: Vec<usize>,
+    /// For each wave but the first.
+    waiting: Vec<Spool>,
+}
+
+fn shard(key: u64) -> usize {
+    (key >> 32) as usize % SHARDS
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(merge: Merge<'a>, mut hasher: KeyHasher, scope: &Scope) -> Result<Self> {
+        let (layout, room) = (merge.layout, pg::memory_budget() / BYTES_PER_ROW);
+        let compared = layout.compared();
+        let in_scan = |at: &usize| 2 + compared.iter().position(|compared| compared == at).expect("a key is compared");
+        let (key, values): (Vec<_>, Vec<_>) =
+            (layout.key.iter().map(in_scan).collect(), (2..2 + compared.len()).collect());
+        let (mut prints, mut later, mut tables) = (Vec::new(), None, indexmap::IndexSet::new());
+        let mut last_table = (-1, 0);
+        scope.query(statements::scan(merge.table, layout, &scope.condition)).each(&mut |row| {
+            if last_table.0 != row[1].int() {
+                last_table = (row[1].int(), tables.insert_full(row[1].int()).0);
+            }
+            let mut place = (last_table.1 as u64).wrapping_shl(48).to_le_bytes();
+            place[..6].copy_from_slice(row[0].bytes());
+            let (key, hash) = hashes(&mut hasher, row, &key, &values);
+            prints.push([key, hash, u64::from_le_bytes(place)]);
+            if prints.len() == room { later.get_or_insert_with(Later::new).spill(&mut prints) } else { Ok(()) }
+        })?;
+        if let Some(later) = &mut later {
+            later.spill(&mut prints)?;
+            later.plan_waves(room, &layout.spooled());
+            later.load(0, &mut prints)?;
+        }
+        let wave = Wave::new(prints, !layout.key.is_empty());
+        Ok(Self { merge, hasher, compared, tables, wave, later, spare: Vec::new() })
+    }
+
+    /// `row` is a spooled row, and is pushed to `passed` unless it is stored already.
+    #[inline]
+    pub fn sift(&mut self, row: &[Val], passed: &mut Spool) {
+        let layout = self.merge.layout;
+        let (key, hash) = hashes(&mut self.hasher, row, &layout.key, &self.compared);
+        if let Some(later) = &mut self.later
+            && let Some(wave) = later.wave_of[shard(key)].checked_sub(1)
+        {
+            return later.waiting[wave].push(row);
+        }
+        if layout.key.is_empty() {
+            return if self.wave.pair_off(key, hash) {
+                self.merge.run.count(|counts| counts.unchanged += 1)
+            } else {
+                passed.push(row)
+            };
+        }
+        let Some(at) = self.wave.find(key) else { return passed.push(row) };
+        let is_same = self.wave.prints[at][1] == hash && !layout.marker.is_some_and(|marker| row[marker].is_true());
+        let state = &mut self.wave.states[at];
+        match (*state, is_same) {
+            (State::Unseen, true) => {
+                *state = State::Dropped;
+                self.merge.run.count(|counts| counts.unchanged += 1);
+            }
+            (State::Dropped, true) => self.merge.run.count(|counts| counts.duplicates += 1),
+            (State::Dropped | State::PassedAfterDrop, _) => {
+                *state = State::PassedAfterDrop;
+                let mut flagged = recycle(std::mem::take(&mut self.spare));
+                flagged.extend_from_slice(&row[..layout.follows_same()]);
+                flagged.push(Val::word(1));
+                passed.push(&flagged);
+                self.spare = recycle(flagged);
+            }
+            (State::Unseen | State::Passed, _) => {
+                *state = State::Passed;
+                passed.push(row);
+            }
+        }
+    }
+
+    /// Adds to `missing`, if given, the stored rows that matched no incoming row and none of `present`.
+    pub fn finish(mut self, passed: &mut Spool, present: &Spool, mut missing: Option<&mut Spool>) -> Result<()> {
+        let mut later = self.later.take();
+        let mut waiting =
+            later.as_mut().map(|later| std::mem::take(&mut later.waiting)).unwrap_or_default().into_iter().zip(1..);
+        loop {
+            if let Some(missing) = &mut missing {
+                self.list_missing(present, missing)?;
+            }
+            let Some(((rows, wave), later)) = waiting.next().zip(later.as_ref()) else { return Ok(()) };
+            let mut prints = std::mem::take(&mut self.wave).prints;
+            later.load(wave, &mut prints)?;
+            self.wave = Wave::new(prints, !self.merge.layout.key.is_empty());
+            rows.for_each(|row| self.sift(row, passed));
+        }
+    }
+
+    fn list_missing(&mut self, present: &Spool, missing: &mut Spool) -> Result<()> {
+        present.each(&mut |row| {
+            let found = self.wave.find(self.hasher.key(row, &self.merge.layout.key));
+            found.into_iter().for_each(|at| self.wave.states[at] = State::Passed);
+            Ok(())
+        })?;
+        for (print, _) in self.wave.prints.iter().zip(&self.wave.states).filter(|(_, state)| **state == State::Unseen) {
+            let (tid, table) = (print[2].to_le_bytes(), self.tables[(print[2] >> 48) as usize]);
+            self.merge.push_place(missing, &[Val::fixed(&tid[..6]), Val::word(table)]);
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn hashes(hasher: &mut KeyHasher, row: &[Val], key: &[usize], compared: &[usize]) -> (u64, u64) {
+    let whole = hasher.row(row, compared);
+    (if key.is_empty() { (whole >> 64) as u64 } else { hasher.key(row, key) }, whole as u64)
+}
+
+impl Wave {
+    fn new(prints: Vec<Print>, is_keyed: bool) -> Self {
+        let (mut states, mut index) = (vec![State::Unseen; prints.len()], HashTable::with_capacity(prints.len()));
+        let mut twins = if is_keyed { Vec::new() } else { vec![NONE; prints.len()] };
+        for (at, print) in prints.iter().enumerate() {
+            let same = |&other: &u32| {
+                prints[other as usize][0] == print[0] && (is_keyed || prints[other as usize][1] == print[1])
+            };
+            match index.entry(print[0], same, |&other| prints[other as usize][0]) {
+                Entry::Vacant(slot) => drop(slot.insert(at as u32)),
+                // Two keys with one hash: neither is ever dropped.
+                Entry::Occupied(slot) if is_keyed => {
+                    (states[at], states[*slot.get() as usize]) = (State::Passed, State::Passed)
+                }
+                Entry::Occupied(mut slot) => twins[at] = std::mem::replace(slot.get_mut(), at as u32),
+            }
+        }
+        Self { prints, states, index, twins, next: 0 }
+    }
+
+    #[inline]
+    fn find(&mut self, key: u64) -> Option<usize> {
+        let has_key = |at: usize| self.prints.get(at).is_some_and(|print| print[0] == key);
+        let at = Some(self.next)
+            .filter(|&at| has_key(at))
+            .or_else(|| Some(*self.index.find(key, |&at| has_key(at as usize))? as usize))?;
+        self.next = at + 1;
+        Some(at)
+    }
+
+    fn pair_off(&mut self, key: u64, hash: u64) -> bool {
+        let Ok(mut slot) = self.index.find_entry(key, |&at| self.prints[at as usize][..2] == [key, hash]) else {
+            return false;
+        };
+        let at = *slot.get() as usize;
+        self.states[at] = State::Dropped;
+        match self.twins[at] {
+            NONE => drop(slot.remove()),
+            twin => *slot.get_mut() = twin,
+        }
+        true
+    }
+}
+
+impl Later {
+    fn new() -> Self {
+        Self { file: TempFile::new(), pieces: vec![Vec::new(); SHARDS], wave_of: Vec::new(), waiting: Vec::new() }
+    }
+
+    fn spill(&mut self, prints: &mut Vec<Print>) -> Result<()> {
+        // A piece at a time keeps the order of the table within each shard, without a second copy of all prints.
+        for some in prints.chunks(1 << 18) {
+            let mut shards = vec![Vec::new(); SHARDS];
+            some.iter().for_each(|print| {
+                shards[shard(print[0])].extend_from_slice(print.map(u64::to_ne_bytes).as_flattened())
+            });
+            for (bytes, pieces) in shards.iter().zip(&mut self.pieces) {
+                pieces.push((self.file.len(), bytes.len()));
+                self.file.append(bytes)?;
+            }
+        }
+        prints.clear();
+        Ok(())
+    }
+
+    fn plan_waves(&mut self, room: usize, columns: &[pg::Column]) {
+        let (mut wave, mut taken) = (0, 0);
+        for pieces in &self.pieces {
+            let size = pieces.iter().map(|piece| piece.1 / size_of::<Print>()).sum::<usize>();
+            if taken > 0 && taken + size > room {
+                (wave, taken) = (wave + 1, 0);
+            }
+            taken += size;
+            self.wave_of.push(wave);
+        }
+        self.waiting = (0..wave).map(|_| Spool::with_memory(columns, 0)).collect();
+    }
+
+    fn load(&self, wave: usize, prints: &mut Vec<Print>) -> Result<()> {
+        prints.clear();
+        let mut bytes = Vec::new();
+        for &(offset, length) in
+            self.pieces.iter().zip(&self.wave_of).filter(|shard| *shard.1 == wave).flat_map(|shard| shard.0)
+        {
+            bytes.resize(length, 0);
+            self.file.read(offset, &mut bytes)?;
+            prints
+                .extend(bytes.as_chunks::<8>().0.as_chunks::<3>().0.iter().map(|print| print.map(u64::from_ne_bytes)));
+        }
+        Ok(())
+    }
+}

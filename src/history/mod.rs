@@ -1,0 +1,151 @@
+//! History: the rows that each run changed, kept so that versions can be read back and undone.
+//!
+//! A run into an empty table keeps no rows. All that undoing it needs is a digest, to tell whether they are still as
+//! it left them.
+
+mod images;
+mod pack;
+mod read;
+mod undo;
+
+use std::cell::{Cell, RefCell};
+
+use etl_fetch::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::versions;
+use crate::compare::Merge;
+use crate::pg::{self, Column, RowSink, Val};
+use crate::spec::choices;
+pub use pack::{Packer, Unpacker};
+pub use read::{as_of, changes};
+pub use undo::undo;
+
+choices! {
+    Change { Insert, Update, Delete }
+}
+
+impl Change {
+    pub const ALL: [Change; 3] = [Change::Insert, Change::Update, Change::Delete];
+}
+
+/// How to read a version's rows. It is stored as JSON.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Description {
+    /// Names and types.
+    pub columns: Vec<(String, String)>,
+    /// Empty if the table had no unique key.
+    pub key: Vec<String>,
+    /// In which a later change of type from `timestamp` is taken to have been made.
+    pub timezone: String,
+    /// Set, in place of any rows, if the table was empty before.
+    pub digest: Option<String>,
+}
+
+pub struct History {
+    pub was_empty: bool,
+    run_id: i64,
+    /// `None` if nothing is kept.
+    description: Option<Description>,
+    columns: Vec<Column>,
+    pieces: Cell<i64>,
+    digest: RefCell<Digest>,
+}
+
+impl History {
+    /// To be made before anything is written.
+    pub fn new(Merge { run, table, layout, target_id }: Merge) -> Self {
+        let columns: Vec<_> = table.columns.iter().map(|stored| stored.column.clone()).collect();
+        let key = layout.key.iter().map(|&at| layout.fields[at].column.name.clone()).collect::<Vec<_>>();
+        let description = Description {
+            columns: columns.iter().map(|column| (column.name.clone(), column.type_name())).collect(),
+            key: if key.is_empty() { table.primary_key() } else { key },
+            timezone: run.spec.options.timezone.clone(),
+            digest: None,
+        };
+        // Rows can be returned only to a role that may read them all.
+        let is_on =
+            target_id.is_some() && run.spec.options.keep_versions > 0 && table.is_open() && !run.request.dry_run;
+        let description = is_on.then_some(description);
+        Self {
+            was_empty: table.is_empty(),
+            run_id: run.id,
+            description,
+            columns,
+            pieces: Cell::new(0),
+            digest: RefCell::default(),
+        }
+    }
+
+    /// For a table whose key is not unique.
+    pub fn without_key(mut self) -> Self {
+        self.description.iter_mut().for_each(|description| description.key.clear());
+        self
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.description.is_some()
+    }
+
+    /// Takes note of a row that has come to, or gone from, a table that was empty.
+    #[inline]
+    pub fn digest(&self, row: &[Val], has_come: bool) {
+        if self.is_on() {
+            self.digest.borrow_mut().add(row, has_come);
+        }
+    }
+
+    /// Runs one statement, in a subtransaction. It gives the sink each row that it writes: before and after, as far as
+    /// there is either.
+    pub fn record(&self, change: Change, statement: impl FnOnce(RowSink) -> Result<()>) -> Result<()> {
+        let (sum, width) = (self.digest.borrow().sum, self.columns.len());
+        let outcome = pg::attempt(|| match (self.is_on(), self.was_empty) {
+            (false, _) => statement(&mut |_| Ok(())),
+            (true, true) => statement(&mut |images| {
+                let (before, after) = images.split_at(if change == Change::Insert { 0 } else { width });
+                [(before, false), (after, true)]
+                    .into_iter()
+                    .filter(|(row, _)| !row.is_empty())
+                    .for_each(|(row, has_come)| self.digest(row, has_come));
+                Ok(())
+            }),
+            (true, false) => {
+                let mut packer = Packer::new(&self.columns, |rows| {
+                    versions::add_piece(self.run_id, self.pieces.replace(self.pieces.get() + 1), change, rows)
+                });
+                statement(&mut |images| {
+                    let _: () = packer.push(images);
+                    Ok(())
+                })?;
+                let _: () = packer.finish();
+                Ok(())
+            }
+        });
+        outcome.inspect_err(|_| self.digest.borrow_mut().sum = sum)
+    }
+
+    pub fn description(&self) -> Option<Description> {
+        Some(Description { digest: self.was_empty.then(|| self.digest.borrow().text()), ..self.description.clone()? })
+    }
+}
+
+/// Of a set of rows, whatever their order.
+#[derive(Default)]
+struct Digest {
+    sum: u64,
+    image: Vec<u8>,
+}
+
+impl Digest {
+    #[inline]
+    fn add(&mut self, row: &[Val], has_come: bool) {
+        self.image.clear();
+        row.iter().for_each(|val| val.write_image(&mut self.image));
+        let hash = xxhash_rust::xxh3::xxh3_64(&self.image);
+        self.sum = if has_come { self.sum.wrapping_add(hash) } else { self.sum.wrapping_sub(hash) };
+    }
+
+    fn text(&self) -> String {
+        format!("{:016x}", self.sum)
+    }
+}

@@ -1,0 +1,127 @@
+//! Rows as bytes that stay readable after a dump, a restore or an upgrade.
+//!
+//! A piece is its length as four bytes, and then an LZ4 block of values, row after row. A value is 0 for NULL; or 1 and
+//! eight bytes; or 2, a length as four bytes, and that many bytes. All numbers are little-endian. Types whose stored form
+//! holds no OID and no text are kept in that form; all others as their text, in UTF-8.
+
+use etl_fetch::{Fault, Result};
+
+use crate::pg::{self, Block, Codec, Column, RowSink, Val, oid};
+
+const PIECE: usize = 1 << 20;
+
+enum Form {
+    Word,
+    Fixed,
+    Varlena,
+    Text,
+    Other(Codec),
+}
+
+fn forms(columns: &[Column]) -> Vec<Form> {
+    let form = |column: &Column| match column.oid {
+        oid::BOOL
+        | oid::INT2
+        | oid::INT4
+        | oid::INT8
+        | oid::FLOAT4
+        | oid::FLOAT8
+        | oid::DATE
+        | oid::TIME
+        | oid::TIMESTAMP
+        | oid::TIMESTAMPTZ => Form::Word,
+        oid::UUID => Form::Fixed,
+        oid::NUMERIC | oid::BYTEA => Form::Varlena,
+        oid::TEXT | oid::VARCHAR | oid::BPCHAR | oid::JSON => Form::Text,
+        _ => Form::Other(Codec::new(column)),
+    };
+    columns.iter().map(form).collect()
+}
+
+pub struct Packer<F> {
+    forms: Vec<Form>,
+    is_utf8: bool,
+    bytes: Vec<u8>,
+    store: F,
+}
+
+impl<F: FnMut(&[u8])> Packer<F> {
+    pub fn new(columns: &[Column], store: F) -> Self {
+        Self { forms: forms(columns), is_utf8: pg::is_utf8_database(), bytes: Vec::new(), store }
+    }
+
+    /// One row, or several that are to stay in one piece.
+    #[inline]
+    pub fn push(&mut self, rows: &[Val]) {
+        for (val, form) in rows.iter().zip(self.forms.iter().cycle()) {
+            let text = match form {
+                Form::Text if !self.is_utf8 => val.text().map(String::from),
+                Form::Other(codec) => codec.output(*val),
+                _ => None,
+            };
+            text.as_ref().map_or(*val, |text| Val::fixed(text.as_bytes())).write_image(&mut self.bytes);
+        }
+        if self.bytes.len() >= PIECE {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        (self.store)(&lz4_flex::compress_prepend_size(&self.bytes));
+        self.bytes.clear();
+    }
+
+    pub fn finish(mut self) {
+        if !self.bytes.is_empty() {
+            self.flush();
+        }
+    }
+}
+
+pub struct Unpacker(Vec<Form>);
+
+impl Unpacker {
+    pub fn new(columns: &[Column]) -> Self {
+        Self(forms(columns))
+    }
+
+    /// Gives `together` rows at a time, as one.
+    pub fn each(&self, piece: &[u8], together: usize, sink: RowSink) -> Result<()> {
+        let damaged = || Fault::Postgres(*b"XX001").error("stored rows of pg_etl are damaged");
+        let bytes = lz4_flex::decompress_size_prepended(piece).map_err(|_| damaged())?;
+        let (mut rest, mut row) = (&bytes[..], Block::default());
+        while !rest.is_empty() {
+            row.reset(self.0.len() * together);
+            for (at, form) in self.0.iter().cycle().take(self.0.len() * together).enumerate() {
+                rest = read_value(rest, form, &mut row, at).ok_or_else(damaged)?;
+            }
+            sink(row.vals())?;
+        }
+        Ok(())
+    }
+}
+
+fn read_value<'a>(bytes: &'a [u8], form: &Form, row: &mut Block, at: usize) -> Option<&'a [u8]> {
+    match (bytes.split_first()?, form) {
+        ((0, rest), _) => Some(rest),
+        ((1, rest), Form::Word) => {
+            let (word, rest) = rest.split_first_chunk()?;
+            row.set(at, Val::word(i64::from_le_bytes(*word)));
+            Some(rest)
+        }
+        ((2, rest), _) => {
+            let (length, rest) = rest.split_first_chunk()?;
+            let (value, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            match form {
+                Form::Word => return None,
+                Form::Fixed => row.set_fixed(at, value),
+                Form::Varlena => row.set_varlena(at, value),
+                Form::Text if pg::is_utf8_database() => row.set_varlena(at, value),
+                Form::Text => row.set_text(at, str::from_utf8(value).ok()?),
+                Form::Other(codec) => codec.input(Some(str::from_utf8(value).ok()?), row, at),
+            }
+            Some(rest)
+        }
+        _ => None,
+    }
+}

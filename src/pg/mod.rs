@@ -1,0 +1,41 @@
+//! PostgreSQL's C interface behind safe types. All of the extension's `unsafe` is in this module.
+//!
+//! PostgreSQL's errors arrive as panics. A type here that holds memory or a file leaves it to the aborting
+//! (sub)transaction when it is dropped by one, and so must not outlive the [`attempt`] in which it was made.
+#![allow(unsafe_code)]
+
+mod bulk;
+mod call;
+mod detached;
+mod error;
+mod memory;
+mod session;
+mod spool;
+mod sql;
+mod temp_file;
+mod types;
+mod value;
+mod worker;
+
+pub use bulk::BulkLoad;
+pub use call::Call;
+pub use detached::run_detached;
+pub use error::{attempt, notice, storable, warn};
+pub use session::*;
+pub use spool::Spool;
+pub use sql::{Sql, sql};
+pub use temp_file::TempFile;
+pub use types::{Codec, Column, TypeHash, oid, quote_if_needed};
+pub use value::{Block, Val, is_utf8_database, recycle};
+pub use worker::{Worker, offload};
+
+/// Takes one row, whose values last for that call only.
+pub type RowSink<'a> = &'a mut dyn FnMut(&[Val]) -> etl_fetch::Result<()>;
+
+/// A sink from a function that cannot fail.
+pub fn infallible(mut take: impl FnMut(&[Val])) -> impl FnMut(&[Val]) -> etl_fetch::Result<()> {
+    move |row| {
+        take(row);
+        Ok(())
+    }
+}

@@ -1,0 +1,209 @@
+//! Running SQL, as the current role. Every parameter is `text`, or `bytea`, for the statement to cast.
+
+use etl_fetch::{Error, Result};
+use pgrx::{pg_guard, pg_sys};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::memory::Memory;
+use super::session::as_extension;
+use super::spool::read_slot;
+use super::types::columns_of;
+use super::value::c_string;
+use super::{Block, Column, RowSink, Spool, Val, infallible, oid};
+
+/// Starts each statement, and so marks where in an error's context our own SQL begins.
+const MARK: &str = "/* pg_etl */ ";
+pub(super) const CONTEXT: &str = "SQL statement \"/* pg_etl */ ";
+
+enum Arg<'a> {
+    Text(Option<String>),
+    Bytes(&'a [u8]),
+}
+
+pub struct Sql<'a> {
+    text: String,
+    args: Vec<Arg<'a>>,
+    spools: Vec<(&'a str, &'a Spool, u64)>,
+    same_snapshot: bool,
+    is_privileged: bool,
+}
+
+pub fn sql<'a>(text: impl Into<String>) -> Sql<'a> {
+    Sql { text: text.into(), args: Vec::new(), spools: Vec::new(), same_snapshot: false, is_privileged: false }
+}
+
+impl<'a> Sql<'a> {
+    /// A string is passed as it is, `None` as NULL, and anything else as JSON.
+    pub fn arg(mut self, value: impl Serialize) -> Self {
+        self.args.push(Arg::Text(match serde_json::to_value(value).expect("plain data") {
+            serde_json::Value::Null => None,
+            serde_json::Value::String(text) => Some(text),
+            other => Some(other.to_string()),
+        }));
+        self
+    }
+
+    pub fn bytes(mut self, bytes: &'a [u8]) -> Self {
+        self.args.push(Arg::Bytes(bytes));
+        self
+    }
+
+    /// Lets the statement read `spool` as the table `name`.
+    pub fn with(self, name: &'a str, spool: &'a Spool) -> Self {
+        self.with_probes(name, spool, false)
+    }
+
+    /// With `probe`, the planner is told of one row, so that it looks each row up instead of reading a whole table.
+    pub fn with_probes(mut self, name: &'a str, spool: &'a Spool, probe: bool) -> Self {
+        self.spools.push((name, spool, if probe { 1 } else { spool.len() }));
+        self
+    }
+
+    /// Sees what the calling statement sees. Without this, a statement in READ COMMITTED sees all that has committed.
+    pub fn same_snapshot(self, same_snapshot: bool) -> Self {
+        Self { same_snapshot, ..self }
+    }
+
+    /// Runs as a superuser, with only `pg_catalog` on the path.
+    pub fn privileged(self) -> Self {
+        Self { is_privileged: true, ..self }
+    }
+
+    /// Gives the number of rows written or selected.
+    pub fn run(&self) -> u64 {
+        self.for_each(|_| {})
+    }
+
+    /// As `each`, for a sink that cannot fail.
+    pub fn for_each(&self, mut take: impl FnMut(&[Val])) -> u64 {
+        self.each(&mut infallible(&mut take)).expect("the sink never fails")
+    }
+
+    /// Streams the result. An error from `sink` leaves the statement half done, to be rolled back.
+    pub fn each(&self, sink: RowSink) -> Result<u64> {
+        let dest = pg_sys::DestReceiver {
+            receiveSlot: Some(receive),
+            rStartup: Some(start_up),
+            rShutdown: Some(shut_down),
+            rDestroy: Some(shut_down),
+            mydest: pg_sys::CommandDest::DestTuplestore,
+        };
+        let mut receiver = Receiver { dest, sink, row: Vec::new(), scratch: Memory::new(), error: None };
+        // SAFETY: the receiver starts with a `DestReceiver`, and outlasts the statement.
+        let processed = self.prepared(|plan, params| unsafe {
+            let dest = (&raw mut receiver).cast();
+            let options =
+                pg_sys::SPIExecuteOptions { params, dest, read_only: self.same_snapshot, ..Default::default() };
+            let code = pg_sys::SPI_execute_plan_extended(plan, &options);
+            assert!(code >= 0, "SPI error {code}");
+            pg_sys::SPI_processed
+        });
+        receiver.error.map_or(Ok(processed), Err)
+    }
+
+    /// The columns of the result, without running the statement.
+    pub fn columns(&self) -> Vec<Column> {
+        // SAFETY: a plan has a source for each of its statements.
+        self.prepared(|plan, _| unsafe {
+            let first = (*(*pg_sys::SPI_plan_get_plan_sources(plan)).elements).ptr_value;
+            let desc = (*first.cast::<pg_sys::CachedPlanSource>()).resultDesc;
+            if desc.is_null() { Vec::new() } else { columns_of(desc) }
+        })
+    }
+
+    pub fn spool(&self, columns: &[Column]) -> Spool {
+        let mut spool = Spool::new(columns);
+        self.for_each(|row| spool.push(row));
+        spool
+    }
+
+    /// Each row as a struct with fields of the same names.
+    pub fn rows<T: DeserializeOwned>(self) -> Vec<T> {
+        self.json("q", "q.*")
+    }
+
+    pub fn row<T: DeserializeOwned>(self) -> Option<T> {
+        self.rows().pop()
+    }
+
+    /// The first column of each row.
+    pub fn values<T: DeserializeOwned>(self) -> Vec<T> {
+        self.json("q(v)", "q.v")
+    }
+
+    /// For a statement that gives exactly one row.
+    pub fn value<T: DeserializeOwned>(self) -> T {
+        self.values().pop().expect("one row")
+    }
+
+    fn json<T: DeserializeOwned>(mut self, name: &str, part: &str) -> Vec<T> {
+        self.text = format!("WITH {name} AS ({}\n) SELECT pg_catalog.to_json({part}) FROM q", self.text);
+        let mut all = Vec::new();
+        self.for_each(|row| all.push(serde_json::from_str(&row[0].text().unwrap_or("null".into())).expect("the row that was asked for")));
+        all
+    }
+
+    fn prepared<T>(&self, work: impl FnOnce(pg_sys::SPIPlanPtr, pg_sys::ParamListInfo) -> T) -> T {
+        let mut values = Block::default();
+        values.reset(self.args.len());
+        let mut types = Vec::new();
+        for (at, arg) in self.args.iter().enumerate() {
+            types.push(if matches!(arg, Arg::Bytes(_)) { oid::BYTEA } else { oid::TEXT });
+            match arg {
+                Arg::Text(None) => {}
+                Arg::Text(Some(text)) => values.set_text(at, text),
+                Arg::Bytes(bytes) => values.set_varlena(at, bytes),
+            }
+        }
+        // SAFETY: all that is made here lives in SPI's memory until `SPI_finish`, or until the (sub)transaction
+        // aborts. The spools and values outlast it.
+        let connected = || unsafe {
+            pg_sys::SPI_connect();
+            for (name, spool, rows) in &self.spools {
+                let relation = pg_sys::palloc0(size_of::<pg_sys::EphemeralNamedRelationData>());
+                let relation = &mut *relation.cast::<pg_sys::EphemeralNamedRelationData>();
+                relation.md.name = pg_sys::pstrdup(c_string(name).as_ptr());
+                (relation.md.tupdesc, relation.md.enrtuples, relation.reldata) =
+                    (spool.desc, *rows as f64, spool.store.cast());
+                pg_sys::SPI_register_relation(relation);
+            }
+            let params = pg_sys::makeParamList(types.len() as i32);
+            for (at, param) in (*params).params.as_mut_slice(types.len()).iter_mut().enumerate() {
+                let (val, pflags) = (values.vals()[at], pg_sys::PARAM_FLAG_CONST as u16);
+                *param =
+                    pg_sys::ParamExternData { value: val.datum(), isnull: val.is_null(), pflags, ptype: types[at] };
+            }
+            // No parallel plan: a sink may write, which nothing may do in parallel mode.
+            let text = c_string(&format!("{MARK}{}", self.text));
+            let plan = pg_sys::SPI_prepare_cursor(text.as_ptr(), types.len() as i32, types.as_mut_ptr(), 0);
+            assert!(!plan.is_null(), "SPI could not prepare a statement");
+            let result = work(plan, params);
+            pg_sys::SPI_finish();
+            result
+        };
+        if self.is_privileged { as_extension(connected) } else { connected() }
+    }
+}
+
+#[repr(C)]
+struct Receiver<'a> {
+    dest: pg_sys::DestReceiver,
+    sink: RowSink<'a>,
+    row: Vec<Val<'static>>,
+    scratch: Memory,
+    error: Option<Error>,
+}
+
+#[pg_guard]
+unsafe extern "C-unwind" fn receive(slot: *mut pg_sys::TupleTableSlot, dest: *mut pg_sys::DestReceiver) -> bool {
+    // SAFETY: `dest` is the receiver made in `each`, and the executor gives a slot that holds a row.
+    unsafe {
+        let Receiver { sink, row, scratch, error, .. } = &mut *dest.cast::<Receiver>();
+        scratch.scratch(|| sink(read_slot(slot, row))).map_err(|stop| *error = Some(stop)).is_ok()
+    }
+}
+
+extern "C-unwind" fn start_up(_: *mut pg_sys::DestReceiver, _: i32, _: pg_sys::TupleDesc) {}
+
+extern "C-unwind" fn shut_down(_: *mut pg_sys::DestReceiver) {}

@@ -1,0 +1,151 @@
+//! A run, from the source to its record.
+
+mod context;
+mod deduplicate;
+mod preview;
+mod progress;
+mod range;
+mod supervise;
+
+use std::collections::BTreeSet;
+
+use etl_fetch::{Error, Fault, Result};
+use serde::Serialize;
+
+use crate::catalog::targets::Registered;
+use crate::check::Checks;
+use crate::compare::{self, Merge};
+use crate::decode::{self, Feed};
+use crate::history::History;
+use crate::record::{self, Report};
+use crate::source::Fetch;
+use crate::spec::{OnEmpty, Request, Spec};
+use crate::target::{self, Layout, Table};
+use crate::{catalog, pg, write};
+pub use context::{Retry, Run, Start};
+pub use deduplicate::deduplicate;
+pub use preview::preview;
+pub use progress::{Progress, Step};
+pub use supervise::{as_owner, current_range, supervise};
+
+/// Every row that is read is counted once: as inserted, updated, unchanged, stale, a duplicate, rejected, or, if it is
+/// a delete marker that found its row, deleted.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Counts {
+    pub files: u64,
+    pub rows_read: u64,
+    pub inserted: u64,
+    pub updated: u64,
+    pub unchanged: u64,
+    pub deleted: u64,
+    pub stale: u64,
+    pub duplicates: u64,
+    pub rejected: u64,
+}
+
+impl Counts {
+    pub fn changed(&self) -> bool {
+        self.inserted + self.updated + self.deleted > 0
+    }
+}
+
+/// Why an attempt is given up, and how the next one differs. A run is optimistic: it goes by the first rows, and takes
+/// every shortcut, since that is nearly always right.
+pub enum Again {
+    /// Survey all rows before any is loaded.
+    Thoroughly,
+    /// Without these parts.
+    SetAside(Vec<(u32, Error)>),
+    /// With these files of earlier runs, which share a partition with a new one.
+    WithContext(BTreeSet<String>),
+}
+
+pub fn run(spec: &Spec, request: &Request) -> Result<Report> {
+    supervise(spec, request, |start| {
+        let table = open_target(start.spec)?;
+        range::validate(start, table.as_ref())?;
+        let mut fetch = Fetch::new(start, table.as_ref(), false)?;
+        let (mut is_thorough, mut is_plain) = (false, false);
+        loop {
+            let (parts, retry) = (fetch.parts(), Retry::default());
+            let outcome = pg::attempt(|| {
+                steps(&Run { is_thorough, is_plain, ..Run::new(start, &parts, &retry) }, &fetch, table.as_ref())
+            });
+            match (outcome, retry.again.take()) {
+                (Err(_), Some(Again::Thoroughly)) => is_thorough = true,
+                (Err(_), Some(Again::SetAside(parts))) => fetch.set_aside(start, parts)?,
+                (Err(_), Some(Again::WithContext(paths))) => fetch.add_context(start, paths)?,
+                // The plain path finds the row at fault, or that a later row of its key makes up for it.
+                (Err(error), None) if retry.is_loading_directly.get() && is_fault_of_direct_load(&error) => {
+                    is_plain = true
+                }
+                (outcome, _) => return outcome,
+            }
+        }
+    })
+}
+
+/// A broken constraint, or a table that the calling statement has open.
+fn is_fault_of_direct_load(error: &Error) -> bool {
+    error.fault.is_about_a_row() || error.fault.sqlstate() == *b"55006"
+}
+
+fn steps(run: &Run, fetch: &Fetch, table: Option<&Table>) -> Result<Report> {
+    let Some(mut feed) = fetch.feed(run, table)? else {
+        require_news(run)?;
+        return record::record(run, fetch, false, None);
+    };
+    let target = table.map(|table| (table.clone(), Registered::lock(table)));
+    let merge_rows = |feed: &mut dyn Feed| {
+        let (shape, checks) = (feed.shape()?, Checks::of(run));
+        checks.columns(run, &shape)?;
+        let Some((table, registered, fits)) = target::fit(run, &shape, target)? else { return Ok(None) };
+        let layout = Layout::new(run, &table, &shape, &fits)?;
+        let merge = Merge { run, table: &table, layout: &layout, target_id: registered.id };
+        let history = History::new(merge);
+        run.progress.step(Step::Reading);
+        let sifted = compare::take(merge, &history, &checks, feed, shape.expected_rows)?;
+        run.progress.step(Step::Writing);
+        write::write(merge, &history, sifted)?;
+        run.progress.step(Step::Checking);
+        checks.table(run, &table)?;
+        record::version(merge, &history)
+    };
+    let version = match &run.spec.options.transform {
+        Some(transform) => decode::transformed(run, &mut *feed, table, transform, merge_rows)?,
+        None => merge_rows(&mut *feed)?,
+    };
+    let has_news = version.is_some() || fetch.is_news(run);
+    if !has_news {
+        require_news(run)?;
+    }
+    record::record(run, fetch, has_news, version)
+}
+
+fn require_news(run: &Run) -> Result<()> {
+    match run.spec.options.on_empty {
+        OnEmpty::Fail => Err(Fault::NothingNew
+            .error("the source has nothing new")
+            .hint("With on_empty => 'skip', that is no failure.")),
+        OnEmpty::Skip | OnEmpty::Reuse => Ok(()),
+    }
+}
+
+/// The target, if it exists. Refuses what a pipeline cannot keep its promises with, and starts afresh after a drop.
+fn open_target(spec: &Spec) -> Result<Option<Table>> {
+    let table = Table::open(&spec.target, true)?;
+    target::resolve_mode(spec, table.as_ref())?;
+    let Some(pipeline) = &spec.pipeline else { return Ok(table) };
+    table.iter().try_for_each(Table::require_durable)?;
+    let is_empty = table.as_ref().is_none_or(Table::is_empty);
+    if is_empty && !pipeline.has_target {
+        catalog::pipelines::forget_source(pipeline.id);
+    } else if is_empty && catalog::versions::has_left_rows(pipeline.id) {
+        let emptied = Fault::BadTarget
+            .error(format!("table \"{}\" was emptied, and what it held is not loaded again", spec.target.name));
+        pg::warn(
+            &emptied.hint(format!("To load it again, run: SELECT etl.reset('{}');", pipeline.name.replace('\'', "''"))),
+        );
+    }
+    Ok(table)
+}

@@ -1,0 +1,69 @@
+//! The `etl.*` settings.
+
+use std::time::Duration;
+
+use etl_fetch::format::Limits;
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
+
+type Int = GucSetting<i32>;
+
+static FAST_PATHS: GucSetting<bool> = GucSetting::<bool>::new(true);
+static NETWORK_TIMEOUT: Int = Int::new(120_000);
+static MAX_ROW_SIZE: Int = Int::new((Limits::DEFAULT.row_bytes >> 10) as i32);
+static MAX_COLUMNS: Int = Int::new(Limits::DEFAULT.columns as i32);
+static MAX_JSON_DEPTH: Int = Int::new(Limits::DEFAULT.json_depth as i32);
+static MAX_INFLATED_SIZE: Int = Int::new((Limits::DEFAULT.inflated_bytes >> 10) as i32);
+
+pub fn define() {
+    use GucContext::{Suset, Userset};
+    let plain = GucFlags::empty();
+    let about = c"Takes the shortcuts that make a run fast. The result is the same without them.";
+    GucRegistry::define_bool_guc(c"etl.fast_paths", about, c"", &FAST_PATHS, Userset, plain);
+    for (name, about, setting, most, context, unit) in [
+        (
+            c"etl.network_timeout",
+            c"How long a source may stay silent.",
+            &NETWORK_TIMEOUT,
+            i32::MAX,
+            Userset,
+            GucFlags::UNIT_MS,
+        ),
+        (
+            c"etl.max_row_size",
+            c"The largest row or field of a file.",
+            &MAX_ROW_SIZE,
+            256 << 10,
+            Suset,
+            GucFlags::UNIT_KB,
+        ),
+        (c"etl.max_columns", c"The most columns of a file.", &MAX_COLUMNS, 100_000, Suset, plain),
+        (c"etl.max_json_depth", c"The deepest nesting of JSON.", &MAX_JSON_DEPTH, 1000, Suset, plain),
+        (
+            c"etl.max_inflated_size",
+            c"The most that a file which cannot stream may unpack to.",
+            &MAX_INFLATED_SIZE,
+            i32::MAX,
+            Suset,
+            GucFlags::UNIT_KB,
+        ),
+    ] {
+        GucRegistry::define_int_guc(name, about, c"", setting, 1, most, context, unit);
+    }
+}
+
+pub fn fast_paths() -> bool {
+    FAST_PATHS.get()
+}
+
+pub fn network_timeout() -> Duration {
+    Duration::from_millis(NETWORK_TIMEOUT.get() as u64)
+}
+
+pub fn limits() -> Limits {
+    Limits {
+        row_bytes: (MAX_ROW_SIZE.get() as usize) << 10,
+        columns: MAX_COLUMNS.get() as usize,
+        json_depth: MAX_JSON_DEPTH.get() as usize,
+        inflated_bytes: (MAX_INFLATED_SIZE.get() as u64) << 10,
+    }
+}

@@ -1,0 +1,82 @@
+//! Generated SQL. Every name is quoted here, and every value is a parameter or a spool.
+//!
+//! `t` is the target, and `i` a spool in the form of `Layout::spooled`.
+
+mod compare;
+mod write;
+
+pub use compare::*;
+pub use write::*;
+
+use crate::pg::{Column, oid, sql};
+use crate::spec::{KeyMatch, Options, TableName};
+use crate::target::Table;
+
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub fn qualified(name: &TableName) -> String {
+    format!("{}.{}", quoted(&name.schema), quoted(&name.name))
+}
+
+pub fn list(items: impl IntoIterator<Item = String>, between: &str) -> String {
+    items.into_iter().collect::<Vec<_>>().join(between)
+}
+
+/// Quoted only where that is needed, since users read and run some of these statements.
+pub fn names(columns: &[Column]) -> String {
+    list(columns.iter().map(|column| crate::pg::quote_if_needed(&column.name)), ", ")
+}
+
+/// A user's query, which may end in a semicolon or a comment, as the table `q`.
+pub fn subquery(query: &str) -> String {
+    format!("({}\n) q", query.trim_end_matches(|c: char| c == ';' || c.is_whitespace()))
+}
+
+pub fn column_definition(column: &Column) -> String {
+    format!("{} {}", quoted(&column.name), column.type_name())
+}
+
+/// `left` and `right` compared by the operator of their own type, whatever the search_path.
+pub fn compared(left: &str, operator: &str, right: &str, column: &Column) -> String {
+    format!("{left} OPERATOR({}.{operator}) {right}", column.operator_schema().expect("checked by the layout"))
+}
+
+/// What is compared of a key column's `value`.
+pub fn key_expression(value: &str, column: &Column, key_match: KeyMatch) -> String {
+    match key_match != KeyMatch::Exact && column.is_string() {
+        true => sql("SELECT etl._key_expression($1, $2)").arg(value).arg(key_match).value(),
+        false => value.into(),
+    }
+}
+
+pub fn unique_index(table: &Table, key: &[Column], options: &Options) -> String {
+    let parts =
+        key.iter().map(|column| key_expression(&names(std::slice::from_ref(column)), column, options.key_match));
+    let nulls = if options.null_keys { " NULLS NOT DISTINCT" } else { "" };
+    format!("CREATE UNIQUE INDEX ON {} ({}){nulls}", table.sql, list(parts, ", "))
+}
+
+/// Text that is the same for equal values, under any settings, and after a column was widened.
+pub fn identity_text(values: impl IntoIterator<Item = (String, Column)>) -> String {
+    let part = |(value, column): (String, Column)| match column.base().oid {
+        oid::NUMERIC => format!("trim_scale({value})::text"),
+        oid::TIMESTAMPTZ => format!("({value} AT TIME ZONE 'UTC')::text"),
+        _ if column.base().type_name().ends_with(".citext") => format!("lower({value}::text)"),
+        _ => format!("({value})::text"),
+    };
+    format!("ARRAY[{}]::text", list(values.into_iter().map(part), ", "))
+}
+
+/// Whether `value`, of the type of `column`, is from `$1` up to but not including `$2`. Either may be NULL.
+pub fn in_range(value: &str, column: &Column) -> String {
+    let base = Column { typmod: -1, ..column.base() };
+    let bound = |n| match base.oid {
+        // A bound in the middle of a day must not be cut to its start.
+        oid::DATE | oid::TIMESTAMP => format!("${n}::timestamptz::timestamp"),
+        _ => format!("${n}::{}", base.type_name()),
+    };
+    let (after, before) = (compared(value, ">=", &bound(1), column), compared(value, "<", &bound(2), column));
+    format!("({value} IS NOT NULL AND ($1 IS NULL OR {after}) AND ($2 IS NULL OR {before}))")
+}

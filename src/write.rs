@@ -1,0 +1,167 @@
+//! The write step: plain DELETE, UPDATE and INSERT, so that the table acts as it does for any other writer.
+//!
+//! Rows are found by their place, and none is locked before it is written. A row that someone else changed or added
+//! after it was compared is not written, but compared again.
+
+use etl_fetch::{Error, Fault, Result};
+
+use crate::compare::{self, Merge, Plan, Sifted};
+use crate::decode::Reject;
+use crate::history::{Change, History};
+use crate::pg::{Spool, sql};
+use crate::target::Role;
+use crate::{rejects, statements};
+
+const MOST_ROUNDS: u32 = 50;
+
+pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
+    let Sifted { passed, missing, scope, is_first_load } = sifted;
+    let mut plan = compare::judge(merge, passed, true, is_first_load)?;
+    compare::guard_deletes(merge, &plan, missing.len(), &scope)?;
+    let mut writer = Writer::new(merge, history);
+    let deleted = writer.apply(Change::Delete, &missing)?.count;
+    if deleted < missing.len() && merge.table.has_row_security {
+        return Err(compare::hidden_by_policy(merge));
+    }
+    merge.run.count(|counts| counts.deleted += deleted);
+    let mut colliding = None;
+    for _ in 0..MOST_ROUNDS {
+        let (deleted, updated) =
+            (writer.write_all(Change::Delete, &plan.deletes)?, writer.write_all(Change::Update, &plan.updates)?);
+        let inserted = writer.insert_all(&plan, &mut colliding)?;
+        merge.run.count(|counts| {
+            *(if is_first_load { &mut counts.duplicates } else { &mut counts.updated }) += updated;
+            (counts.deleted, counts.inserted) = (counts.deleted + deleted, counts.inserted + inserted);
+        });
+        if writer.left.is_empty() {
+            return merge.run.set_aside_blamed();
+        }
+        plan = compare::judge(merge, std::mem::replace(&mut writer.left, merge.layout.spool()), false, is_first_load)?;
+    }
+    Err(Fault::Postgres(*b"40001")
+        .error(format!("could not write to table \"{}\": others keep changing the same rows", merge.table.name)))
+}
+
+pub struct Writer<'a> {
+    merge: Merge<'a>,
+    history: &'a History,
+    /// Rows to be compared again.
+    left: Spool,
+}
+
+pub struct Written {
+    pub count: u64,
+    /// A bit for the `_number` of each row that was updated or deleted.
+    numbers: Vec<u64>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(merge: Merge<'a>, history: &'a History) -> Self {
+        Self { merge, history, left: merge.layout.spool() }
+    }
+
+    /// One statement. If it fails, nothing has happened.
+    pub fn apply(&self, change: Change, rows: &Spool) -> Result<Written> {
+        let (Merge { run, table, layout, .. }, images) = (self.merge, self.history.is_on());
+        let mut written = Written { count: 0, numbers: Vec::new() };
+        if rows.is_empty() {
+            return Ok(written);
+        }
+        let (text, recorded) = match change {
+            Change::Insert => (statements::insert(table, layout, images), change),
+            Change::Update => (statements::update(table, layout, images), change),
+            Change::Delete if layout.with_role(Role::SoftDelete).is_some() => {
+                (statements::delete_softly(table, layout, images), Change::Update)
+            }
+            Change::Delete => (statements::delete(table, images), change),
+        };
+        // A place is looked for in every partition.
+        let probe = table.partitions() == 1 || rows.len() * table.partitions() < table.estimated_rows() / 4;
+        let statement = sql(text).arg(run.started).with_probes("incoming", rows, probe && change != Change::Insert);
+        self.history.record(recorded, |record| {
+            written.count = statement.each(&mut |row| {
+                let (word, bit) = (row[0].int() as usize / 64, row[0].int() % 64);
+                written.numbers.resize(written.numbers.len().max(word + 1), 0);
+                written.numbers[word] |= 1 << bit;
+                record(&row[1..])
+            })?;
+            Ok(())
+        })?;
+        Ok(written)
+    }
+
+    /// A key that someone else has just added makes the rows go round once more. `colliding` is how many did so last.
+    fn insert_all(&mut self, plan: &Plan, colliding: &mut Option<u64>) -> Result<u64> {
+        let rows = &plan.inserts;
+        match self.apply(Change::Insert, rows) {
+            Err(error)
+                if error.fault.sqlstate() == *b"23505"
+                    && !self.merge.layout.key.is_empty()
+                    && colliding.replace(rows.len()) != Some(rows.len()) =>
+            {
+                rows.each(&mut |row| {
+                    self.left.push(row);
+                    Ok(())
+                })
+                .map(|()| 0)
+            }
+            outcome => self.settle(Change::Insert, rows, outcome),
+        }
+    }
+
+    fn write_all(&mut self, change: Change, rows: &Spool) -> Result<u64> {
+        self.settle(change, rows, self.apply(change, rows))
+    }
+
+    /// Accounts for each of the rows, and gives how many were written.
+    fn settle(&mut self, change: Change, rows: &Spool, outcome: Result<Written>) -> Result<u64> {
+        let Merge { run, layout, .. } = self.merge;
+        match outcome {
+            // A trigger may turn an insert down in silence.
+            Ok(written) if written.count >= rows.len() || change == Change::Insert => {
+                run.count(|counts| counts.unchanged += rows.len().saturating_sub(written.count));
+                Ok(written.count)
+            }
+            Ok(Written { count, numbers }) => {
+                let is_written =
+                    |number: u64| numbers.get(number as usize / 64).is_some_and(|word| word >> (number % 64) & 1 == 1);
+                rows.each(&mut |row| {
+                    let _: () = if !is_written(layout.number(row)) {
+                        self.left.push(row)
+                    };
+                    Ok(())
+                })?;
+                Ok(count)
+            }
+            Err(error) if !error.fault.is_about_a_row() => Err(error),
+            Err(error) if rows.len() == 1 => self.reject(rows, error).map(|()| 0),
+            // PostgreSQL does not say which row it was, so halve them until one is left.
+            Err(error) => {
+                let (rejected, mut count) = (run.counts.get().rejected, 0);
+                for is_first_half in [true, false] {
+                    let mut numbers = 0..;
+                    let half = rows.filter(|_| Ok((numbers.next() < Some(rows.len() / 2)) == is_first_half))?;
+                    count += self.write_all(change, &half)?;
+                    run.set_aside_blamed()?;
+                }
+                // What fails only as a whole is no one row's fault, and must not get in by halves.
+                if run.counts.get().rejected > rejected { Ok(count) } else { Err(error) }
+            }
+        }
+    }
+
+    fn reject(&self, row: &Spool, error: Error) -> Result<()> {
+        let Merge { run, layout, .. } = self.merge;
+        row.each(&mut |row| {
+            let place = layout.place(row);
+            let detail =
+                [Some(format!("{} is the row.", run.describe(place))), error.detail.clone()].into_iter().flatten();
+            let hint = error
+                .hint
+                .clone()
+                .unwrap_or("Correct the row, or let bad rows go to etl.rejects with max_rejects.".into());
+            let error = error.clone().detail(statements::list(detail, " ")).hint(hint);
+            run.reject(Reject { place, error, raw: rejects::raw_fields(layout, row) })
+        })
+    }
+}
