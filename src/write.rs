@@ -126,7 +126,7 @@ impl<'a> Writer<'a> {
                 let is_written =
                     |number: u64| numbers.get(number as usize / 64).is_some_and(|word| word >> (number % 64) & 1 == 1);
                 rows.each(&mut |row| {
-                    let _: () = if !is_written(layout.number(row)) {
+                    if !is_written(layout.number(row)) {
                         self.left.push(row)
                     };
                     Ok(())

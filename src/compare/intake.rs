@@ -205,7 +205,7 @@ impl Intake<'_> {
                     .query(statements::missing(table, layout, &scope.condition))
                     .with("incoming", &passed)
                     .with("present", &present);
-                query.for_each(|place| let _: () = merge.push_place(&mut missing, place));
+                missing = merge.places(&query);
             }
             (_, None) => {}
         }

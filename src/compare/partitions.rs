@@ -45,7 +45,7 @@ pub fn select(merge: Merge, mut rows: Spool) -> Result<(Spool, Scope)> {
     };
 
     let mut fed: BTreeMap<String, BTreeSet<u32>> = BTreeMap::new();
-    pairs.for_each(|row| fed.entry(pair(row).0).or_default().insert(pair(row).1));
+    pairs.for_each(|row| fed.entry(pair(row).0).or_default().extend([pair(row).1]));
     let losers = if run.has_files() { settle_overlaps(run, fed)? } else { BTreeSet::new() };
     if !losers.is_empty() {
         rows = without(merge, rows, &losers, &value);

@@ -51,7 +51,7 @@ impl<'a> Images<'a> {
                 let mut row = vec![Val::word(rows.len() as i64), Val::word(change as i64)];
                 row.resize(2 + if change == Change::Insert { recorded.len() } else { 0 }, Val::NULL);
                 row.extend_from_slice(images);
-                let _: () = rows.push(&row);
+                rows.push(&row);
                 Ok(())
             })
         })?;

@@ -114,10 +114,10 @@ impl History {
                     versions::add_piece(self.run_id, self.pieces.replace(self.pieces.get() + 1), change, rows)
                 });
                 statement(&mut |images| {
-                    let _: () = packer.push(images);
+                    packer.push(images);
                     Ok(())
                 })?;
-                let _: () = packer.finish();
+                packer.finish();
                 Ok(())
             }
         });

@@ -105,7 +105,7 @@ fn take_back(merge: Merge, history: &History, version: &Version, images: &Images
         })?;
         let deleted = apply(Change::Delete, &all, all.len())?;
         return {
-            let _: () = run.count(|counts| counts.deleted += deleted);
+            run.count(|counts| counts.deleted += deleted);
             Ok(())
         };
     }

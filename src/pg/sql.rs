@@ -140,7 +140,9 @@ impl<'a> Sql<'a> {
     fn json<T: DeserializeOwned>(mut self, name: &str, part: &str) -> Vec<T> {
         self.text = format!("WITH {name} AS ({}\n) SELECT pg_catalog.to_json({part}) FROM q", self.text);
         let mut all = Vec::new();
-        self.for_each(|row| all.push(serde_json::from_str(&row[0].text().unwrap_or("null".into())).expect("the row that was asked for")));
+        self.for_each(|row| {
+            all.push(serde_json::from_str(&row[0].text().unwrap_or("null".into())).expect("the row that was asked for"))
+        });
         all
     }
 

@@ -57,7 +57,7 @@ fn find_older(merge: Merge) -> Result<(u64, Spool)> {
             })?;
             drop(seen);
             scan.each(&mut |row| {
-                let _: () = if repeated.may_have(hasher.key(row, &key)) {
+                if repeated.may_have(hasher.key(row, &key)) {
                     merge.push_place(&mut suspects, row)
                 };
                 Ok(())

@@ -125,7 +125,7 @@ impl Files {
             (
                 self.batch_size.is_none() || self.import == Import::Incremental,
                 "batch_size needs import => 'incremental'",
-                "Otherwise every run would take the same files, and never the rest.",
+                "Otherwise every run would take the same files, and never a complete snapshot.",
             ),
             (
                 self.based_on == BasedOn::Name || self.name_format.is_none(),

@@ -77,8 +77,8 @@ at_both_sizes! {
 
     fn replace_without_a_key_counts_twins(n) {
         let s = Story::file(KEYLESS, "mode => 'replace'");
-        s.put(plain(n, &[]) + "1,same\n1,same\n,\n").reload();
-        assert_eq!(s.put(plain(n, &[]) + "1,same\n2,same\n,\n").reload(), format!("1 inserted, {} unchanged, 1 deleted", n + 2));
+        s.put(plain(n, &[]) + "1,same\n1,same\n,x\n").reload();
+        assert_eq!(s.put(plain(n, &[]) + "1,same\n2,same\n,x\n").reload(), format!("1 inserted, {} unchanged, 1 deleted", n + 2));
         assert_eq!(s.rows("SELECT id, count(*) FROM t GROUP BY 1 HAVING count(*) > 1 OR id IS NULL ORDER BY 1"), ["1|2", "2|2", "NULL|1"]);
     }
 

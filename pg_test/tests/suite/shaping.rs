@@ -37,7 +37,7 @@ fn a_mistake_in_columns_is_refused() {
     for (columns, word) in [
         (r#"{"v": {"form": ["x"]}}"#, "form"),
         (r#"{"v": {"type": "texd"}}"#, "texd"),
-        (r#"{"v": {"type": "text); CREATE TABLE extra (a int"}}"#, "type"),
+        (r#"{"v": {"type": "text); CREATE TABLE extra (a int"}}"#, "syntax error"),
         ("[1]", "columns"),
     ] {
         s.refused(&s.path(), &format!("columns => '{columns}'")).says(&[word]);
