@@ -15,6 +15,7 @@ mod latest_rights;
 mod latest_views;
 mod latest_writers;
 mod loader;
+mod manual;
 mod model;
 mod modes;
 mod native_values;
