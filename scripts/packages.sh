@@ -24,8 +24,9 @@ if [[ $major ]]; then wanted+=("postgresql-$major" "postgresql-server-dev-$major
 
 case ${1:-} in
 test)
-    wanted+=(openssl)
-    if [[ $major ]]; then wanted+=("postgresql-$major-cron"); fi
+    # The core packages bring no service.
+    wanted+=(openssl mariadb-server-core mariadb-client-core)
+    if [[ $major ]]; then wanted+=("postgresql-$major-cron" "postgresql-$major-mysql-fdw"); fi
     ;;
 lint) wanted+=(shellcheck) ;;
 esac

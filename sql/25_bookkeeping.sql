@@ -5,6 +5,7 @@ CREATE FUNCTION etl._forget_source(pipeline bigint) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
     DELETE FROM etl._files WHERE pipeline_id = pipeline;
     DELETE FROM etl._partitions WHERE pipeline_id = pipeline;
+    SELECT etl._rewind_watermark(pipeline, 0);
 END;
 
 CREATE FUNCTION etl._drop_pipeline(pipeline bigint) RETURNS void LANGUAGE sql
@@ -44,7 +45,8 @@ BEGIN ATOMIC
 END;
 
 CREATE FUNCTION etl._remembers_source(pipeline bigint) RETURNS boolean LANGUAGE sql STABLE
-RETURN EXISTS (SELECT FROM etl._files WHERE pipeline_id = pipeline AND status = 'loaded');
+RETURN EXISTS (SELECT FROM etl._files WHERE pipeline_id = pipeline AND status = 'loaded')
+    OR EXISTS (SELECT FROM etl._current_watermarks WHERE pipeline_id = pipeline AND shown IS NOT NULL);
 
 -- A table keeps as many versions as the run, or any pipeline that writes to it, asks for.
 CREATE FUNCTION etl._add_version(
@@ -77,6 +79,7 @@ BEGIN ATOMIC
     DELETE FROM etl._files WHERE pipeline_id = pipeline AND run_id > runs[1] AND status IN ('loaded', 'moved');
     UPDATE etl._files SET status = 'skipped' WHERE pipeline_id = pipeline AND run_id = runs[1] AND status = 'loaded';
     DELETE FROM etl._partitions WHERE pipeline_id = pipeline AND run_id >= runs[1];
+    SELECT etl._rewind_watermark(pipeline, runs[1]);
     DELETE FROM etl._kept WHERE pipeline_id = pipeline;
 END;
 

@@ -35,6 +35,16 @@ impl Waiter {
         Ok(Self { runtime: Some(runtime), cancel: cancel.clone() })
     }
 
+    /// From now on, waits end when `cancel` says so.
+    pub fn heed(&mut self, cancel: &Cancel) {
+        self.cancel = cancel.clone();
+    }
+
+    /// The task goes on during every wait.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> tokio::task::JoinHandle<()> {
+        self.runtime.as_ref().expect("present until dropped").spawn(task)
+    }
+
     /// `None` when `patience` has run out.
     pub fn wait<T>(&self, patience: Duration, future: impl Future<Output = T>) -> Result<Option<T>> {
         let began = Instant::now();

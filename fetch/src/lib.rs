@@ -8,6 +8,7 @@ pub mod format;
 mod http;
 mod location;
 pub mod names;
+pub mod postgres;
 pub mod store;
 pub mod value;
 

@@ -9,8 +9,8 @@ use crate::catalog::targets::Registered;
 use crate::catalog::{kept, ledger, pipelines};
 use crate::pg::sql;
 use crate::run::{Progress, Start, as_owner};
-use crate::source::{files, upload};
-use crate::spec::{Files, Mode, OnBadFile, Options, PipelineId, Request, Source, Spec, TableName, require};
+use crate::source::{files, query, upload};
+use crate::spec::{Files, Import, Mode, OnBadFile, Options, PipelineId, Request, Source, Spec, TableName, require};
 use crate::target::{self, Table, types};
 
 /// As the caller's search_path has it: the table of that name, or where CREATE TABLE would put one.
@@ -37,6 +37,9 @@ pub fn validate(spec: &mut Spec) -> Result<Option<Table>> {
         options.columns.keys().for_each(|name| drop(types::declared(options, name)));
         let table = Table::open(&spec.target, false)?;
         target::resolve_mode(spec, table.as_ref())?;
+        if let Source::Query(source) = &spec.source {
+            query::validate(spec, source)?;
+        }
         Ok(table)
     })
 }
@@ -118,16 +121,16 @@ fn files_of(spec: &Spec) -> Result<&Files> {
 
 pub fn skip_file(mut given: Arguments) -> Reply {
     let ((spec, _), path) = (lock(&mut given, "pipeline")?, given.take::<String>("path")?);
-    let start = Start {
-        spec: &spec,
-        request: &Request::default(),
-        id: 0,
-        started: Utc::now(),
-        progress: Progress::new(None, 0),
-    };
-    let skipped = as_owner(&spec, || files::skip(&start, files_of(&spec)?, &path));
+    outside_a_run(&spec, |start| files::skip(start, files_of(&spec)?, &path))
+}
+
+/// For a call that looks at the source as a run would.
+fn outside_a_run(spec: &Spec, work: impl FnOnce(&Start) -> Result<()>) -> Reply {
+    let start =
+        Start { spec, request: &Request::default(), id: 0, started: Utc::now(), progress: Progress::new(None, 0) };
+    let done = as_owner(spec, || work(&start));
     crate::pg::end_progress();
-    skipped.map(|()| None)
+    done.map(|()| None)
 }
 
 pub fn forget_file(mut given: Arguments) -> Reply {
@@ -140,6 +143,18 @@ pub fn forget_file(mut given: Arguments) -> Reply {
     }
 }
 
+pub fn set_watermark(mut given: Arguments) -> Reply {
+    let ((spec, _), value) = (lock(&mut given, "pipeline")?, given.take::<String>("value")?);
+    match &spec.source {
+        Source::Query(source) if spec.source.import() == Import::Incremental => {
+            outside_a_run(&spec, |start| query::set_watermark(start, source, &value))
+        }
+        _ => Err(Fault::BadArgument
+            .error("the pipeline has no watermark")
+            .hint("Only a query with a cursor and import => 'incremental' has one.")),
+    }
+}
+
 pub fn reset(mut given: Arguments) -> Reply {
     let (spec, id) = lock(&mut given, "pipeline")?;
     let would_double = as_owner(&spec, || {
@@ -149,8 +164,13 @@ pub fn reset(mut given: Arguments) -> Reply {
             appends && spec.options.file_column.is_none() && table.is_some_and(|table| !table.is_empty()),
         )
     })?;
-    if would_double && files_of(&spec).is_ok() {
-        given.rest::<Request>()?.guard(
+    let request: Request = given.rest()?;
+    if let Source::Query(_) = spec.source {
+        let mut watermark = query::Watermark::read(id);
+        watermark.reset(request.force || !would_double);
+        watermark.save(None);
+    } else if would_double {
+        request.guard(
             "after a reset, every file would be appended a second time".into(),
             format!("Table \"{}\" has rows.", spec.target.name),
             "empty the table first",

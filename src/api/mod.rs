@@ -33,6 +33,8 @@ pub fn dispatch(call: &mut Call) -> Reply {
         "skip_file" => definitions::skip_file(given),
         "forget_file" => definitions::forget_file(given),
         "reset" => definitions::reset(given),
+        "watermark" => crate::catalog::watermarks::shown(&given.take::<String>("pipeline")?),
+        "set_watermark" => definitions::set_watermark(given),
         "add_check" => checks::add(given),
         "drop_check" => checks::remove(given),
         "reload" => runs::reload(call, given),

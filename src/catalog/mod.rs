@@ -9,6 +9,7 @@ pub mod runs;
 pub mod targets;
 pub mod tombstones;
 pub mod versions;
+pub mod watermarks;
 
 use crate::pg::{Sql, sql};
 

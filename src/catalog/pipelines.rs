@@ -38,7 +38,7 @@ fn select(condition: &str, argument: impl serde::Serialize) -> Result<Option<(Sp
     )))
 }
 
-fn unknown(name: &str) -> Error {
+pub(super) fn unknown(name: &str) -> Error {
     Fault::Unknown
         .error(format!("pipeline \"{name}\" does not exist"))
         .hint("etl.pipelines lists those that you may use.")

@@ -14,7 +14,7 @@ use etl_fetch::{Error, Result};
 
 use crate::pg::{Column, Val};
 pub use cells::{CellFeed, Parts};
-pub use convert::{read_as, sql_type_of};
+pub use convert::{kind_of, read_as, sql_type_of};
 pub use names::Namer;
 pub use transform::transformed;
 pub use typed::SqlFeed;

@@ -2,7 +2,7 @@
 
 pub mod access;
 pub mod files;
-mod query;
+pub mod query;
 pub mod upload;
 
 use std::collections::BTreeSet;
@@ -49,7 +49,7 @@ impl Deref for PartList {
 
 pub enum Fetch {
     Files(Box<files::FileFetch>),
-    Query(query::QueryFetch),
+    Query(Box<query::QueryFetch>),
 }
 
 impl Fetch {
@@ -59,7 +59,9 @@ impl Fetch {
             Source::Files(source) => {
                 files::FileFetch::new(start, source, target, is_preview).map(|files| Fetch::Files(files.into()))
             }
-            Source::Query(source) => query::QueryFetch::new(start, source, target, is_preview).map(Fetch::Query),
+            Source::Query(source) => {
+                query::QueryFetch::new(start, source, target, is_preview).map(|query| Fetch::Query(query.into()))
+            }
         }
     }
 
@@ -74,7 +76,7 @@ impl Fetch {
     pub fn feed<'a>(&'a self, run: &'a Run<'a>, target: Option<&Table>) -> Result<Option<Box<dyn Feed + 'a>>> {
         match self {
             Fetch::Files(files) => Ok(files.feed(run, target)),
-            Fetch::Query(query) => query.feed(run).map(Some),
+            Fetch::Query(query) => Ok(query.feed(run)),
         }
     }
 

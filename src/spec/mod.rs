@@ -116,6 +116,7 @@ pub enum Trigger {
     #[default]
     Manual,
     Undo,
+    Backfill,
 }
 
 /// Names the argument that is wrong.

@@ -1,6 +1,7 @@
 //! Formats: each decodes the bytes of a file into batches of rows.
 
 mod batch;
+mod copy;
 mod csv;
 mod excel;
 mod json;
@@ -18,6 +19,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde::{Deserialize, Serialize};
 
 pub use batch::{BadRecord, Batch, Cell, Kind};
+pub use copy::CopyText;
 pub use csv::{Csv, ShortRows};
 pub use excel::{Excel, Sheet};
 pub use json::{Json, array_literal, pick};

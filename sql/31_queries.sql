@@ -1,0 +1,13 @@
+-- Queries as sources, their watermarks, and backfill.
+
+CREATE FUNCTION etl.query(
+    query text, cursor text DEFAULT NULL, import text DEFAULT 'incremental', start anycompatible DEFAULT NULL,
+    lookback text DEFAULT NULL, connection text DEFAULT NULL
+) RETURNS etl.source LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'etl_call';
+COMMENT ON FUNCTION etl.query IS 'A source: a SELECT, here or on the server of a connection. With a cursor, only what is new.';
+
+CREATE FUNCTION etl.watermark(pipeline text) RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
+COMMENT ON FUNCTION etl.watermark IS 'The greatest cursor that plain runs have taken, or NULL.';
+
+CREATE FUNCTION etl.set_watermark(pipeline text, value anycompatible) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
+COMMENT ON FUNCTION etl.set_watermark IS 'Makes the next run read the rows whose cursor is this value or greater.';

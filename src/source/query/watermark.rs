@@ -1,0 +1,196 @@
+//! What a pipeline remembers of a query with a cursor, and how a run, or a user, moves it.
+
+use std::time::{Duration, Instant};
+
+use etl_fetch::cancel::SLICE;
+use etl_fetch::{Fault, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Reader;
+use super::cursor::{ALL, Cursor, Span};
+use super::floor::{Floor, Sighting, open_transactions};
+use super::restart::Landmarks;
+use super::taken::{Print, Taken};
+use crate::catalog::watermarks;
+use crate::pg::{self, Spool};
+
+/// How long a run with no floor yet waits for open transactions, to spare the next one reading everything again.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// It is stored as JSON.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct State {
+    cursor: Option<Cursor>,
+    /// What `etl.watermark` shows.
+    greatest: Option<i64>,
+    floor: Floor,
+    /// What `etl.set_watermark` said. No lookback goes behind it.
+    least: Option<i64>,
+    landmarks: Option<Landmarks>,
+    was_reset: bool,
+    taken: Taken,
+    /// Whether a run wrote rows that `taken` does not know of.
+    has_uncounted: bool,
+}
+
+pub struct Watermark {
+    pipeline_id: i64,
+    stored: State,
+    state: State,
+    /// `None` while they are the stored ones.
+    prints: Option<Vec<Print>>,
+}
+
+impl Watermark {
+    pub fn read(pipeline_id: i64) -> Self {
+        let stored: State = watermarks::read(pipeline_id).unwrap_or_default();
+        Self { pipeline_id, state: stored.clone(), stored, prints: None }
+    }
+
+    /// With the id of a run that changed the table, the state before it is kept for `etl.undo`.
+    pub fn save(&self, run_id: Option<i64>) {
+        if self.state != self.stored || self.prints.is_some() {
+            let shown = self.state.cursor.as_ref().zip(self.state.greatest).map(|(cursor, at)| cursor.text(at));
+            watermarks::write(self.pipeline_id, run_id, &self.state, shown, self.prints.as_deref());
+        }
+    }
+
+    pub fn has_risen(&self) -> bool {
+        self.state.greatest > self.stored.greatest
+    }
+
+    fn forget(&mut self) {
+        (self.state, self.prints) = (State { cursor: self.state.cursor.take(), ..State::default() }, Some(Vec::new()));
+    }
+
+    /// Unless `is_afresh`, it still knows which rows were appended.
+    pub fn reset(&mut self, is_afresh: bool) {
+        let State { greatest, floor, least, was_reset, .. } = &mut self.state;
+        (*greatest, *floor, *least, *was_reset) = (None, Floor::default(), None, true);
+        if is_afresh {
+            self.forget();
+        }
+    }
+
+    pub fn set(&mut self, reader: &Reader, cursor: &Cursor, value: &str) -> Result<()> {
+        let position = cursor.position("value", value)?;
+        if position >= cursor.future(clock(reader, cursor)?) {
+            let error = Fault::BadArgument.error(format!("cannot set a watermark in the future ({value})"));
+            return Err(error.hint("Rows from before then would never be read. Give the present time at most."));
+        } else if self.state.cursor.as_ref().is_some_and(|before| before != cursor) {
+            self.forget();
+        }
+        let (cursor, floor, position) = (Some(cursor.clone()), Floor::at(position), Some(position));
+        self.state =
+            State { cursor, greatest: position, floor, least: position, landmarks: None, ..self.state.clone() };
+        Ok(())
+    }
+
+    /// What it knows of one cursor says nothing about another, nor does it know what other modes wrote.
+    fn adopt(&mut self, reader: &Reader, cursor: &Cursor) -> Result<()> {
+        let is_other = self.state.cursor.as_ref().is_some_and(|before| before != cursor);
+        if reader.is_append
+            && (is_other || self.state.has_uncounted)
+            && reader.target.is_some_and(|table| !table.is_empty())
+        {
+            reader.start.request.guard(
+                "cannot tell which rows the table has already, so some could be appended twice".into(),
+                format!("Earlier runs had another {}.", if is_other { "cursor" } else { "mode" }),
+                "empty the table, and call etl.reset",
+            )?;
+        }
+        if is_other {
+            self.forget();
+        } else if reader.is_append && self.state.has_uncounted {
+            self.state.taken.cover([i64::MIN, self.state.floor.position.unwrap_or(i64::MIN)]);
+        }
+        (self.state.cursor, self.state.has_uncounted) = (Some(cursor.clone()), !reader.counts_rows());
+        Ok(())
+    }
+
+    /// Where a plain run reads. It has no end, so a row that is dated in the future is taken too.
+    fn window(&self, start: i64, lookback: i64) -> Span {
+        let from = self.state.floor.position.map_or(i64::MIN, |floor| floor.saturating_sub(lookback));
+        [from.max(self.state.least.unwrap_or(start)), i64::MAX]
+    }
+
+    /// Gives the positions to read, and the rows there that are new if the pipeline must tell them apart. With a `range`,
+    /// the watermark stays where it is.
+    pub fn advance(&mut self, reader: &Reader, cursor: &Cursor, range: Option<Span>) -> Result<(Span, Option<Spool>)> {
+        self.adopt(reader, cursor)?;
+        if let Some(range) = range.filter(|_| !reader.counts_rows()) {
+            return Ok((range, None));
+        }
+        let (start, lookback) = (reader.first_position(cursor)?, cursor.lookback(reader.source.lookback.as_deref())?);
+        let mut seen = sight(reader, cursor, self.window(start, lookback)[0])?;
+        let mut landmarks = None;
+        if !cursor.is_time() {
+            let storage = seen.open.iter().flat_map(|open| open.storage.clone()).collect();
+            let now = landmarks.insert(Landmarks::new(reader, cursor, seen.greatest, storage)?);
+            self.check_restart(
+                reader,
+                cursor,
+                now,
+                [self.state.least.unwrap_or(start), self.window(start, lookback)[0]],
+            )?;
+        }
+        let window = range.unwrap_or_else(|| self.window(start, lookback));
+        let (mut floor, began) = (self.state.floor.raised(cursor, &seen), Instant::now());
+        while floor.is_waiting_for(&seen) && floor.position.is_none() && range.is_none() && began.elapsed() < PATIENCE {
+            std::thread::sleep(SLICE);
+            seen.open = open_transactions(&reader.database)?;
+            floor = floor.raised(cursor, &seen);
+        }
+        let horizon = floor.position.map_or(i64::MIN, |floor| floor.saturating_sub(lookback));
+        if range.is_none() {
+            let greatest = self.state.greatest.max(seen.greatest.filter(|&greatest| greatest >= window[0]));
+            self.state = State { greatest, floor, landmarks, was_reset: false, ..self.state.clone() };
+        }
+        if !reader.counts_rows() {
+            return Ok((window, None));
+        }
+        let is_forgotten = self.prints.is_some();
+        let old = if is_forgotten { Vec::new() } else { watermarks::prints(self.pipeline_id) };
+        let sifted = self.state.taken.sift(reader, cursor, window, horizon, old)?;
+        self.prints = sifted.prints.or(self.prints.take());
+        Ok((window, Some(sifted.rows)))
+    }
+
+    fn check_restart(&mut self, reader: &Reader, cursor: &Cursor, now: &Landmarks, passed: Span) -> Result<()> {
+        let Some(before) = &self.state.landmarks else { return Ok(()) };
+        // After a reset nothing has been passed, but what was appended is still known.
+        let passed = if self.state.was_reset { [passed[0], self.state.taken.end()] } else { passed };
+        let Some(evidence) = now.restart_since(before, reader, cursor, passed)? else { return Ok(()) };
+        if !self.state.was_reset && !reader.start.request.force {
+            let name = reader.start.spec.pipeline.as_ref().expect("a pipeline").name.replace('\'', "''");
+            return Err(Fault::Guarded
+                .error(format!(
+                    "the values of cursor \"{}\" have started again, so new rows would be skipped",
+                    cursor.name
+                ))
+                .detail(evidence)
+                .hint(format!(
+                    "To read the source from its start, run SELECT etl.reset('{name}'), or once with force => true. \
+                     To go on from a value, use etl.set_watermark."
+                )));
+        }
+        self.forget();
+        self.state.has_uncounted = !reader.counts_rows();
+        Ok(())
+    }
+}
+
+fn clock(reader: &Reader, cursor: &Cursor) -> Result<i64> {
+    let now = "SELECT (extract(epoch FROM pg_catalog.clock_timestamp()) * 1000000)::int8";
+    Ok(if cursor.is_time() { reader.database.number(now)?.unwrap_or_default() } else { 0 })
+}
+
+fn sight(reader: &Reader, cursor: &Cursor, from: i64) -> Result<Sighting> {
+    let clock = clock(reader, cursor)?;
+    let among = cursor.within(if cursor.is_time() { [from, cursor.future(clock)] } else { ALL });
+    let greatest = reader.select(&format!("max({}) AS v", cursor.sql()), &among);
+    let greatest = reader.database.number(&format!("SELECT {} FROM ({greatest}) m", cursor.position_of("m.v")))?;
+    let is_read_fresh = !reader.database.is_local() || pg::is_read_committed();
+    Ok(Sighting { clock, greatest, open: open_transactions(&reader.database)?, is_read_fresh })
+}
