@@ -11,3 +11,8 @@ COMMENT ON FUNCTION etl.watermark IS 'The greatest cursor that plain runs have t
 
 CREATE FUNCTION etl.set_watermark(pipeline text, value anycompatible) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
 COMMENT ON FUNCTION etl.set_watermark IS 'Makes the next run read the rows whose cursor is this value or greater.';
+
+CREATE PROCEDURE etl.backfill(
+    pipeline text, since anycompatible, until anycompatible, step interval DEFAULT '1 day', force boolean DEFAULT false
+) LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
+COMMENT ON PROCEDURE etl.backfill IS 'Runs a pipeline for each window of time, oldest first, and commits each. Resumes after a failure.';

@@ -38,6 +38,7 @@ pub fn dispatch(call: &mut Call) -> Reply {
         "add_check" => checks::add(given),
         "drop_check" => checks::remove(given),
         "reload" => runs::reload(call, given),
+        "backfill" => runs::backfill(call, given),
         "load" | "upsert" | "replace_partitions" => runs::load(call, given),
         "deduplicate" => runs::deduplicate(call, given),
         "undo" => runs::undo(call, given),

@@ -27,6 +27,17 @@ pub fn reload(call: &mut Call, mut given: Arguments) -> Reply {
     emit(call, run::run(&spec, &given.rest()?))
 }
 
+pub fn backfill(call: &Call, mut given: Arguments) -> Reply {
+    let (spec, step) = (pipelines::find(&given.take::<String>("pipeline")?)?, given.take::<String>("step")?);
+    if !call.may_commit() {
+        return Err(Fault::Postgres(*b"2D000")
+            .error("etl.backfill cannot run inside a transaction block, as it commits each window")
+            .hint("Send the CALL alone, with no BEGIN. For one transaction, use etl.reload with since and until."));
+    }
+    let request = given.rest()?;
+    call.with_commits(|commit| run::backfill(&spec, &request, &step, commit)).map(|()| None)
+}
+
 /// `etl.load`, and its forms for a source that is a table.
 pub fn load(call: &mut Call, mut given: Arguments) -> Reply {
     let (target, request) = (table_name(&given.take::<String>("target")?)?, given.take_all::<Request>(&REQUEST)?);

@@ -1,5 +1,6 @@
 //! The extension's own tables, one module each.
 
+pub mod backfills;
 pub mod checks;
 pub mod kept;
 pub mod ledger;

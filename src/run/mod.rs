@@ -1,5 +1,6 @@
 //! A run, from the source to its record.
 
+mod backfill;
 mod context;
 mod deduplicate;
 mod preview;
@@ -22,6 +23,7 @@ use crate::source::Fetch;
 use crate::spec::{OnEmpty, Request, Spec};
 use crate::target::{self, Layout, Table};
 use crate::{catalog, pg, write};
+pub use backfill::backfill;
 pub use context::{Retry, Run, Start};
 pub use deduplicate::deduplicate;
 pub use preview::preview;

@@ -96,6 +96,9 @@ pub struct Request {
     pub force: bool,
     pub dry_run: bool,
     pub trigger: Trigger,
+    /// In a window of a backfill.
+    #[serde(skip)]
+    pub shelf: Option<std::rc::Rc<crate::source::files::Shelf>>,
 }
 
 impl Request {

@@ -1,5 +1,6 @@
 //! Every test that needs a server, a module per topic. They share one cluster, and each has a database of its own.
 
+mod backfill;
 mod checks;
 mod columns;
 mod deletes;
@@ -25,4 +26,6 @@ mod pipelines;
 mod promises;
 mod shaping;
 mod story;
+mod sync;
 mod urls;
+mod watermarks;

@@ -14,13 +14,14 @@ use crate::run::Start;
 use crate::source::{access, upload};
 use crate::spec::{BasedOn, Files};
 
+#[derive(Clone)]
 pub struct Found {
     pub entry: Entry,
     /// By `based_on`.
     pub time: DateTime<Utc>,
     pub hash: Option<String>,
     /// Of a file that cannot be read where it is.
-    copy: Option<Rc<TempFile>>,
+    pub copy: Option<Rc<TempFile>>,
 }
 
 pub struct Listing {
@@ -125,7 +126,10 @@ impl Listing {
     }
 
     /// Each file is fetched unless it has the tag that is paired with it.
-    fn download(&mut self, start: &Start, wanted: Vec<(usize, Option<String>)>) -> Result<()> {
+    fn download(&mut self, start: &Start, mut wanted: Vec<(usize, Option<String>)>) -> Result<()> {
+        if let Some(shelf) = &start.request.shelf {
+            wanted.retain(|(at, _)| !shelf.lend(&mut self.files[*at]));
+        }
         let Some(store) = self.store.clone().filter(|_| !wanted.is_empty()) else { return Ok(()) };
         let jobs: Vec<_> = wanted.into_iter().map(|(at, unless)| (at, self.files[at].entry.clone(), unless)).collect();
         let worker = Worker::start(16, move |hand_over, cancel| {

@@ -6,6 +6,7 @@ mod listing;
 mod name_format;
 mod novelty;
 mod select;
+mod shelf;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
@@ -28,6 +29,7 @@ pub use listing::open_store;
 use listing::{Found, Listing};
 pub use name_format::NameFormat;
 use novelty::Novelty;
+pub use shelf::Shelf;
 
 pub struct FileFetch {
     source: Files,
@@ -68,8 +70,12 @@ fn entry(start: &Start, file: &Found, status: Status) -> Entry {
 impl FileFetch {
     pub fn new(start: &Start, source: &Files, target: Option<&Table>, is_preview: bool) -> Result<Self> {
         let (spec, mode) = (start.spec, resolve_mode(start.spec, target)?.0);
+        let (shelf, restore) = (start.request.shelf.as_ref(), || kept::restore(spec.pipeline_id()));
+        shelf.inspect(|shelf| shelf.begin_window(spec));
         let reused = || {
-            kept::restore(spec.pipeline_id()).map(|kept| kept.map(|listing| Self::reuse(start, source, mode, listing)))
+            shelf
+                .map_or_else(restore, |shelf| shelf.kept(restore))
+                .map(|kept| kept.map(|listing| Self::reuse(start, source, mode, listing)))
         };
         if source.import == Import::Once
             && let Some(fetch) = reused()?
@@ -100,6 +106,7 @@ impl FileFetch {
         }
         let mut fetch = Self { novelties, notes, ..Self::empty(source, mode, listing) };
         fetch.take(start, &chosen, false)?;
+        shelf.inspect(|shelf| shelf.keep_copies(&fetch.listing));
         if source.import == Import::Incremental && !is_preview {
             fetch.consult_ledger(start, &ledger)?;
         }
@@ -231,12 +238,15 @@ impl FileFetch {
         });
         self.read.replace(Some(parts.clone()));
         run.count(|counts| counts.files = self.taken.iter().filter(|taken| !taken.part.is_context).count() as u64);
-        Some(Box::new(CellFeed::new(
-            run,
-            parts,
-            self.source.format.as_ref().map(|format| format.spelling()).unwrap_or_default(),
-            None,
-        )))
+        let spelling = self.source.format.as_ref().map(|format| format.spelling()).unwrap_or_default();
+        let feed = Box::new(CellFeed::new(run, parts, spelling, None));
+        // In the other modes a file belongs to the one window that its time is in.
+        Some(match run.start.request.shelf.as_ref().filter(|_| self.mode == Mode::ReplacePartitions) {
+            Some(shelf) => {
+                shelf.feed(run, self.taken.iter().map(|taken| format!("{:?}", files[taken.at].entry)).collect(), feed)
+            }
+            None => feed,
+        })
     }
 
     pub fn set_aside(&mut self, start: &Start, parts: Vec<(u32, Error)>) -> Result<()> {
