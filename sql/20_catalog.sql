@@ -28,6 +28,7 @@ CREATE TABLE etl._pipelines (
     -- The options that were given, and all of them with their defaults.
     options json NOT NULL,
     shown_options jsonb NOT NULL,
+    repeats_rows boolean NOT NULL,
     learned jsonb NOT NULL DEFAULT '{}',
     created_at timestamptz NOT NULL DEFAULT now()
 );

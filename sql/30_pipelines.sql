@@ -6,7 +6,7 @@ DECLARE
         key text[], mode text, order_by text, key_match text, null_keys boolean, partition_by text[], on_overlap text,
         columns jsonb, transform text, timezone text, loaded_at text, file_column text, delete_marker text,
         on_missing text, soft_delete text, max_delete float8, on_empty text, on_new_column text, max_rejects bigint,
-        on_bad_file text, keep_versions integer}';
+        on_bad_file text, expect_every interval, keep_versions integer}';
     call CONSTANT text := 'force boolean DEFAULT false, dry_run boolean DEFAULT false';
     range CONSTANT text := 'since anycompatible DEFAULT NULL, until anycompatible DEFAULT NULL';
     -- With a plain composite, SELECT (etl.load(...)).* would run once for each column.
@@ -18,11 +18,11 @@ BEGIN
             ('create_pipeline', 'name text, source etl.source, target text', '{}'::text[], NULL, 'void'),
             ('alter_pipeline', 'name text, source etl.source DEFAULT NULL, target text DEFAULT NULL', '{}',
                 'reset text[] DEFAULT NULL', 'void'),
-            ('load', 'source etl.source, target text', '{}', concat_ws(', ', range, call), result),
+            ('load', 'source etl.source, target text', '{expect_every}', concat_ws(', ', range, call), result),
             ('upsert', 'target regclass, source regclass',
-                '{mode, partition_by, on_overlap, file_column, on_empty, on_bad_file}', call, result),
+                '{mode, partition_by, on_overlap, file_column, on_empty, on_bad_file, expect_every}', call, result),
             ('replace_partitions', 'target regclass, source regclass, partition_by text[], ' || range,
-                '{mode, partition_by, on_overlap, file_column, on_empty, on_bad_file, on_missing}', call, result)
+                '{mode, partition_by, on_overlap, file_column, on_empty, on_bad_file, on_missing, expect_every}', call, result)
         ) AS f(name, first, without, last, returns)
     LOOP
         EXECUTE format(

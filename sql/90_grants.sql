@@ -14,3 +14,5 @@ END $$;
 
 GRANT USAGE ON SCHEMA etl TO etl_user, pg_monitor;
 GRANT SELECT ON etl.pipelines, etl.runs, etl.versions, etl.rejects, etl.loaded_files, etl.checks TO etl_user;
+GRANT SELECT ON etl.schedules, etl.dashboards TO etl_user;
+GRANT SELECT ON etl.status TO etl_user, pg_monitor;

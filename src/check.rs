@@ -38,6 +38,7 @@ pub struct Check {
     pub name: String,
     pub action: Action,
     pub rule: Rule,
+    pub is_dashboard: bool,
 }
 
 impl Rule {
@@ -49,6 +50,11 @@ impl Rule {
 impl Check {
     /// `found` completes "check ... failed:".
     fn failed(&self, run: &Run, found: String, examples: Vec<String>) -> Result<()> {
+        if self.is_dashboard {
+            let error = Fault::CheckFailed.error(format!("dashboard \"{}\" cannot be served: {found}", self.name));
+            let hint = "Nothing was stored. Correct the source and run again, or change the dashboard.";
+            return Err(error.detail(list(examples, "\n")).hint(hint));
+        }
         let rule = match serde_json::to_value(&self.rule).expect("plain data") {
             serde_json::Value::Object(rule) => {
                 list(rule.iter().map(|(name, value)| format!("The rule is {name} => {value}.")), "")

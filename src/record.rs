@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use etl_fetch::{Error, Fault, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{pipelines, runs, versions};
+use crate::catalog::{pipelines, runs, schedules, versions};
 use crate::compare::Merge;
 use crate::history::History;
 use crate::pg::{self, sql};
@@ -13,6 +13,7 @@ use crate::run::{Counts, Run, Start};
 use crate::source::Fetch;
 use crate::spec::{Request, Spec, Trigger, choices};
 use crate::statements::qualified;
+use crate::{dashboard, settings};
 
 choices! {
     Status { Failed, Skipped, Loaded }
@@ -41,6 +42,8 @@ pub struct Report {
     detail: Option<String>,
     hint: Option<String>,
     may_pass: Option<bool>,
+    /// No column: it goes along to whichever process writes the row, and then prunes.
+    keep_runs: u32,
 }
 
 impl Report {
@@ -55,7 +58,20 @@ impl Report {
             started_at,
             since: request.since.clone(),
             until: request.until.clone(),
+            keep_runs: settings::keep_runs(),
             ..Self::default()
+        }
+    }
+
+    fn failed(self, error: &Error) -> Self {
+        let text = |text: &str| pg::storable(text).replace('\0', "");
+        Self {
+            sqlstate: Some(String::from_utf8_lossy(&error.fault.sqlstate()).into()),
+            error: Some(text(&error.message)),
+            detail: error.detail.as_deref().map(text),
+            hint: error.hint.as_deref().map(text),
+            may_pass: Some(error.fault.may_pass()),
+            ..self
         }
     }
 
@@ -116,6 +132,8 @@ pub fn announce(start: &Start, report: &mut Report) -> Result<()> {
         let refresh =
             sql("SELECT etl._refresh_latest_views($1::pg_catalog.regclass)").arg(qualified(&start.spec.target));
         pg::as_role(start.spec.owner, false, || refresh.run());
+        dashboard::refresh_all(start.spec)?;
+        schedules::wake_watchers(start.id);
     }
     report.stop_clock();
     runs::add(report);
@@ -124,18 +142,24 @@ pub fn announce(start: &Start, report: &mut Report) -> Result<()> {
 
 /// Logs a failure from another process, since the caller's transaction is about to be rolled back.
 pub fn failure(spec: &Spec, request: &Request, id: i64, started_at: DateTime<Utc>, error: &Error) {
-    let text = |text: &str| pg::storable(text).replace('\0', "");
-    let mut report = Report {
-        sqlstate: Some(String::from_utf8_lossy(&error.fault.sqlstate()).into()),
-        error: Some(text(&error.message)),
-        detail: error.detail.as_deref().map(text),
-        hint: error.hint.as_deref().map(text),
-        may_pass: Some(error.fault.may_pass()),
-        ..Report::new(spec, request, id, started_at)
-    };
+    let mut report = Report::new(spec, request, id, started_at).failed(error);
     report.stop_clock();
-    if !runs::add_detached(&report) {
+    if request.is_unattended {
+        runs::add(&report);
+    } else if !runs::add_detached(&report) {
         let lost = Fault::Postgres(*b"53000").error("could not record this failure in etl.runs");
         pg::warn(&lost.hint("It takes a background worker: see max_worker_processes, and the server's log."));
     }
+}
+
+pub fn interrupted() -> Error {
+    Fault::Postgres(*b"57P01")
+        .error("the run's process ended before the run did")
+        .detail("It was terminated, it lost its client, or the server stopped. Nothing was stored.")
+}
+
+/// Logs the run as failed if its backend is terminated. For an unattended run, the scheduler sees to that.
+pub fn will(Start { spec, request, id, started, .. }: &Start) -> Option<pg::Will> {
+    let report = || Report::new(spec, request, *id, *started).failed(&interrupted());
+    (!request.dry_run && !request.is_unattended).then(|| runs::add_if_terminated(&report()))
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::TimeDelta;
 use etl_fetch::format::Limits;
 use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 
@@ -13,6 +14,10 @@ static MAX_ROW_SIZE: Int = Int::new((Limits::DEFAULT.row_bytes >> 10) as i32);
 static MAX_COLUMNS: Int = Int::new(Limits::DEFAULT.columns as i32);
 static MAX_JSON_DEPTH: Int = Int::new(Limits::DEFAULT.json_depth as i32);
 static MAX_INFLATED_SIZE: Int = Int::new((Limits::DEFAULT.inflated_bytes >> 10) as i32);
+static KEEP_RUNS: Int = Int::new(1000);
+static RETRIES: Int = Int::new(3);
+static RETRY_DELAY: Int = Int::new(30_000);
+static MAX_SCHEDULED_RUNS: Int = Int::new(8);
 
 pub fn define() {
     use GucContext::{Suset, Userset};
@@ -49,6 +54,38 @@ pub fn define() {
     ] {
         GucRegistry::define_int_guc(name, about, c"", setting, 1, most, context, unit);
     }
+    for (name, about, setting, least, most, context, unit) in [
+        (
+            c"etl.keep_runs",
+            c"How many runs of each pipeline are kept. 0 keeps all.",
+            &KEEP_RUNS,
+            0,
+            i32::MAX,
+            Suset,
+            plain,
+        ),
+        (c"etl.retries", c"How often a scheduled run is tried again.", &RETRIES, 0, 100, Userset, plain),
+        (
+            c"etl.retry_delay",
+            c"The wait before the first retry.",
+            &RETRY_DELAY,
+            0,
+            86_400_000,
+            Userset,
+            GucFlags::UNIT_MS,
+        ),
+        (
+            c"etl.max_scheduled_runs",
+            c"The most runs of a scheduler at once.",
+            &MAX_SCHEDULED_RUNS,
+            1,
+            1000,
+            Suset,
+            plain,
+        ),
+    ] {
+        GucRegistry::define_int_guc(name, about, c"", setting, least, most, context, unit);
+    }
 }
 
 pub fn fast_paths() -> bool {
@@ -66,4 +103,21 @@ pub fn limits() -> Limits {
         json_depth: MAX_JSON_DEPTH.get() as usize,
         inflated_bytes: (MAX_INFLATED_SIZE.get() as u64) << 10,
     }
+}
+
+pub fn keep_runs() -> u32 {
+    KEEP_RUNS.get() as u32
+}
+
+pub fn retries() -> u32 {
+    RETRIES.get() as u32
+}
+
+pub fn retry_delay() -> TimeDelta {
+    TimeDelta::milliseconds(RETRY_DELAY.get().into())
+}
+
+/// Leaves a worker each to pg_cron, to logical replication's launcher, and to the recording of a failure.
+pub fn max_scheduled_runs() -> usize {
+    (MAX_SCHEDULED_RUNS.get() as usize).min(crate::pg::max_worker_processes().saturating_sub(3)).max(1)
 }

@@ -1,6 +1,8 @@
 //! A handle on a cluster that scripts/cluster.sh runs.
 
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -81,6 +83,20 @@ impl Cluster {
     /// An empty folder that the server can read.
     pub fn folder(&self) -> Folder {
         Folder::create(self.home.join(self.unique("files")))
+    }
+
+    /// Stops the server in a mode of pg_ctl's, calls `meanwhile`, and starts it again. `immediate` is a crash.
+    pub fn restart(&self, mode: &str, meanwhile: impl FnOnce()) {
+        let (data, port) = (self.home.join("data"), format!("-p {}", self.port));
+        let owner = data.metadata().unwrap();
+        let pg_ctl = |arguments: &[&str]| {
+            let mut command = self.command(Path::new("pg_ctl"));
+            command.args(arguments).env("PGDATA", &data).current_dir(&self.home).uid(owner.uid()).gid(owner.gid());
+            assert!(command.stdout(Stdio::null()).status().unwrap().success(), "{}", self.log());
+        };
+        pg_ctl(&["stop", "-m", mode]);
+        meanwhile();
+        pg_ctl(&["start", "-l", "server.log", "-o", &port]);
     }
 
     /// What the server has logged so far.

@@ -25,7 +25,10 @@ pub fn add(mut given: Arguments) -> Reply {
         "action => 'reject' needs a rule about single rows",
         "Use not_null or condition, or another action.",
     )])?;
-    match checks::add(pipeline.pipeline_id().expect("a pipeline"), &Check { name: name.clone(), action, rule }) {
+    match checks::add(
+        pipeline.pipeline_id().expect("a pipeline"),
+        &Check { name: name.clone(), action, rule, is_dashboard: false },
+    ) {
         true => Ok(None),
         false => Err(Fault::Taken
             .error(format!("the pipeline already has a check \"{name}\""))

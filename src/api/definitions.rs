@@ -4,9 +4,9 @@ use chrono::Utc;
 use etl_fetch::{Fault, Result};
 use serde_json::Map;
 
-use super::{Arguments, Reply};
+use super::{Arguments, Reply, schedules};
 use crate::catalog::targets::Registered;
-use crate::catalog::{kept, ledger, pipelines};
+use crate::catalog::{self, kept, ledger, pipelines};
 use crate::pg::sql;
 use crate::run::{Progress, Start, as_owner};
 use crate::source::{files, query, upload};
@@ -29,7 +29,13 @@ pub fn validate(spec: &mut Spec) -> Result<Option<Table>> {
     spec.source.validate()?;
     let (spec, options) = (&*spec, &spec.options);
     let has_files = matches!(spec.source, Source::Files(_));
+    let is_positive = |interval| sql("SELECT $1::interval > '0'").privileged().arg(interval).value();
     require(&[
+        (
+            options.expect_every.as_ref().is_none_or(is_positive),
+            "expect_every must be above zero",
+            "Reset it to expect nothing.",
+        ),
         (has_files || options.file_column.is_none(), "file_column needs a source of files", "Leave it out."),
         (has_files || options.on_bad_file == OnBadFile::Fail, "on_bad_file needs a source of files", "Leave it out."),
     ])?;
@@ -104,11 +110,15 @@ pub fn alter(mut given: Arguments) -> Reply {
     if !spec.keeps_fetch() {
         kept::discard(id);
     }
-    save(spec, &options)
+    save(spec, &options)?;
+    schedules::refuse_cycle(id).map(|()| None)
 }
 
 pub fn remove(mut given: Arguments) -> Reply {
-    pipelines::remove(lock(&mut given, "name")?.1);
+    let (spec, id) = lock(&mut given, "name")?;
+    schedules::remove(&spec, id);
+    catalog::schedules::drop_with_pipeline(id);
+    pipelines::remove(id);
     Ok(None)
 }
 

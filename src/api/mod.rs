@@ -2,8 +2,10 @@
 
 mod checks;
 mod connections;
+mod dashboards;
 mod definitions;
 mod runs;
+mod schedules;
 
 use etl_fetch::format::Format;
 use etl_fetch::{Fault, Result};
@@ -37,6 +39,16 @@ pub fn dispatch(call: &mut Call) -> Reply {
         "set_watermark" => definitions::set_watermark(given),
         "add_check" => checks::add(given),
         "drop_check" => checks::remove(given),
+        "add_dashboard" => dashboards::add(given),
+        "drop_dashboard" => dashboards::remove(given),
+        "schedule" => schedules::schedule(given),
+        "schedule_after" => schedules::schedule_after(given),
+        "unschedule" => schedules::unschedule(given),
+        "pause" | "resume" => schedules::set_paused(given, call.function == "pause"),
+        "next_runs" => schedules::next_runs(call, given),
+        "run_due" => schedules::run_due(call),
+        "_running" => schedules::running(call),
+        "retry" => runs::retry(call, given),
         "reload" => runs::reload(call, given),
         "backfill" => runs::backfill(call, given),
         "load" | "upsert" | "replace_partitions" => runs::load(call, given),

@@ -4,10 +4,10 @@ use etl_fetch::{Fault, Result};
 
 use super::definitions::{table_name, validate};
 use super::{Arguments, Reply};
-use crate::catalog::pipelines;
+use crate::catalog::{pipelines, runs};
 use crate::pg::{Block, Call, Val, sql};
 use crate::record::Report;
-use crate::spec::{Mode, Options, Query, Request, Source, Spec, require};
+use crate::spec::{Mode, Options, Query, Request, Source, Spec, Trigger, require};
 use crate::target::Table;
 use crate::{history, run};
 
@@ -36,6 +36,20 @@ pub fn backfill(call: &Call, mut given: Arguments) -> Reply {
     }
     let request = given.rest()?;
     call.with_commits(|commit| run::backfill(&spec, &request, &step, commit)).map(|()| None)
+}
+
+pub fn retry(call: &mut Call, mut given: Arguments) -> Reply {
+    let run_id = given.take("run_id")?;
+    let earlier = runs::find(run_id)?;
+    let cannot =
+        |why: &str, hint: &str| Fault::BadArgument.error(format!("cannot retry run {run_id}: {why}")).hint(hint);
+    let pipeline_id = match earlier.pipeline_id {
+        _ if earlier.trigger == Trigger::Undo => return Err(cannot("it is an undo", "Call etl.undo again.")),
+        None => return Err(cannot("it has no pipeline, or that was dropped", "Make the same call again.")),
+        Some(id) => id,
+    };
+    let request = Request { since: earlier.since, until: earlier.until, trigger: Trigger::Retry, ..given.rest()? };
+    emit(call, run::run(&pipelines::find_by_id(pipeline_id)?, &request))
 }
 
 /// `etl.load`, and its forms for a source that is a table.

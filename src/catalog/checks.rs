@@ -3,10 +3,15 @@
 use super::catalog;
 use crate::check::Check;
 
+/// With one for the fields of each dashboard.
 pub fn of(pipeline_id: i64) -> Vec<Check> {
-    catalog("SELECT name, action, rule FROM etl._checks WHERE pipeline_id = $1::int8 ORDER BY id")
-        .arg(pipeline_id)
-        .rows()
+    let of = catalog(
+        "SELECT id, name, action, rule, false AS is_dashboard FROM etl._checks WHERE pipeline_id = $1::int8
+         UNION ALL
+         SELECT id, name, 'fail', jsonb_build_object('required_columns', fields), true FROM etl._dashboards WHERE pipeline_id = $1::int8
+         ORDER BY id",
+    );
+    of.arg(pipeline_id).rows()
 }
 
 /// `false` if the name is taken.

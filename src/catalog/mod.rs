@@ -2,11 +2,13 @@
 
 pub mod backfills;
 pub mod checks;
+pub mod dashboards;
 pub mod kept;
 pub mod ledger;
 pub mod partitions;
 pub mod pipelines;
 pub mod runs;
+pub mod schedules;
 pub mod targets;
 pub mod tombstones;
 pub mod versions;

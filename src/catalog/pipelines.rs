@@ -82,7 +82,8 @@ pub fn save(spec: &Spec, given: &Map<String, Value>, target_id: Option<i64>) -> 
         .arg(&spec.target.schema)
         .arg(&spec.target.name)
         .arg(given)
-        .arg(&spec.options);
+        .arg(&spec.options)
+        .arg(spec.repeats_rows());
     match saved.run() {
         0 => Err(Fault::Taken
             .error(format!("pipeline \"{}\" already exists", pipeline.name))

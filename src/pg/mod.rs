@@ -19,7 +19,7 @@ mod worker;
 
 pub use bulk::BulkLoad;
 pub use call::Call;
-pub use detached::run_detached;
+pub use detached::{Detached, Job, Will, run_detached, run_detached_in, transaction, wait_for_workers};
 pub use error::{attempt, notice, storable, warn};
 pub use session::*;
 pub use spool::Spool;

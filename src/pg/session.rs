@@ -25,6 +25,22 @@ pub fn outer_role() -> Oid {
     unsafe { pg_sys::GetOuterUserId() }
 }
 
+/// The role that logged in.
+pub fn login_role() -> Oid {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::GetAuthenticatedUserId() }
+}
+
+pub fn database() -> Oid {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::MyDatabaseId }
+}
+
+pub fn max_worker_processes() -> usize {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::max_worker_processes as usize }
+}
+
 /// Settings made by `work`, or by what it calls, end with it.
 pub fn with_settings<T>(settings: &[(&CStr, &str)], work: impl FnOnce() -> T) -> T {
     // SAFETY: as for a function with SET clauses. An abort unwinds the level if this does not.
@@ -87,6 +103,12 @@ pub fn is_read_only() -> bool {
 pub fn lock_to_write(table: Oid) {
     // SAFETY: takes a lock.
     unsafe { pg_sys::LockRelationOid(table, pg_sys::RowExclusiveLock as i32) }
+}
+
+/// Takes EXCLUSIVE until the end of the transaction. Unlike LOCK, it works on a materialized view.
+pub fn lock_against_writers(relation: Oid) {
+    // SAFETY: takes a lock.
+    unsafe { pg_sys::LockRelationOid(relation, pg_sys::ExclusiveLock as i32) }
 }
 
 /// Takes ACCESS EXCLUSIVE until the end of the transaction, but only if nobody has to be waited for.

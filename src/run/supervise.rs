@@ -42,6 +42,7 @@ pub fn supervise(spec: &Spec, request: &Request, work: impl FnOnce(&Start) -> Re
             progress: Progress::new(spec.pipeline_id(), id),
         };
         start.progress.step(Step::Fetching);
+        let _will = record::will(&start);
         let done = as_owner(spec, || work(&start))?;
         record::announce(&start, report.insert(done))?;
         if request.dry_run { Err(Fault::NothingNew.error("a dry run is rolled back")) } else { Ok(()) }
@@ -63,6 +64,15 @@ pub fn supervise(spec: &Spec, request: &Request, work: impl FnOnce(&Start) -> Re
 
 /// With the rights of the spec's owner, and under settings that do not depend on the caller.
 pub fn as_owner<T>(spec: &Spec, work: impl FnOnce() -> T) -> T {
+    let is_for_another = spec.pipeline.is_some() && [pg::outer_role(), pg::current_role()] != [spec.owner; 2];
+    if is_for_another {
+        // A trigger that is deferred would fire at commit, with the caller's rights.
+        sql("SET CONSTRAINTS ALL IMMEDIATE").run();
+    }
+    pg::as_role(spec.owner, is_for_another, || with_own_settings(spec, work))
+}
+
+pub fn with_own_settings<T>(spec: &Spec, work: impl FnOnce() -> T) -> T {
     let mut settings: Vec<(&CStr, &str)> = vec![
         (c"TimeZone", &spec.options.timezone),
         (c"DateStyle", "ISO, YMD"),
@@ -76,10 +86,5 @@ pub fn as_owner<T>(spec: &Spec, work: impl FnOnce() -> T) -> T {
         (c"jit", "off"),
     ];
     settings.extend(spec.search_path.as_deref().map(|path| (c"search_path", path)));
-    let is_for_another = spec.pipeline.is_some() && [pg::outer_role(), pg::current_role()] != [spec.owner; 2];
-    if is_for_another {
-        // A trigger that is deferred would fire at commit, with the caller's rights.
-        sql("SET CONSTRAINTS ALL IMMEDIATE").run();
-    }
-    pg::as_role(spec.owner, is_for_another, || pg::with_settings(&settings, work))
+    pg::with_settings(&settings, work)
 }

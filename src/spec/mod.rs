@@ -99,6 +99,9 @@ pub struct Request {
     /// In a window of a backfill.
     #[serde(skip)]
     pub shelf: Option<std::rc::Rc<crate::source::files::Shelf>>,
+    /// Whether the transaction is the run's own, and commits even if the run fails.
+    #[serde(skip)]
+    pub is_unattended: bool,
 }
 
 impl Request {
@@ -120,6 +123,9 @@ pub enum Trigger {
     Manual,
     Undo,
     Backfill,
+    Schedule,
+    Chain,
+    Retry,
 }
 
 /// Names the argument that is wrong.

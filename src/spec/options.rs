@@ -41,6 +41,7 @@ pub struct Options {
     pub on_new_column: Option<OnNewColumn>,
     pub max_rejects: u64,
     pub on_bad_file: OnBadFile,
+    pub expect_every: Option<String>,
     pub keep_versions: u32,
 }
 
@@ -67,6 +68,7 @@ impl Default for Options {
             on_new_column: None,
             max_rejects: 0,
             on_bad_file: OnBadFile::Fail,
+            expect_every: None,
             keep_versions: 3,
         }
     }

@@ -1,8 +1,10 @@
 //! Every test that needs a server, a module per topic. They share one cluster, and each has a database of its own.
 
 mod backfill;
+mod chains;
 mod checks;
 mod columns;
+mod dashboards;
 mod deletes;
 mod fast_paths;
 mod files;
@@ -22,9 +24,12 @@ mod modes;
 mod native_values;
 mod ordinary_table;
 mod partitions;
+mod pg_cron;
 mod pipelines;
 mod promises;
+mod schedules;
 mod shaping;
+mod status;
 mod story;
 mod sync;
 mod urls;
