@@ -12,7 +12,7 @@ use tokio_postgres::Client;
 use tokio_postgres::types::{self, IsNull, ToSql, Type, to_sql_checked};
 
 use crate::output::Output;
-use crate::session::{Session, from_server};
+use crate::session::{Session, from_first_statement, from_server};
 use crate::source::Source;
 
 /// Chunks sent before the first is answered, so that neither side waits for the other.
@@ -81,11 +81,7 @@ impl Load {
         let work = async {
             let (sql, values) = self.call();
             // Preparing first finds a wrong option before anything is sent.
-            let load = client.prepare(&sql).await.map_err(from_server).map_err(|error| match error.fault {
-                Fault::Postgres(code) if &code == b"3F000" => {
-                    error.hint("Run CREATE EXTENSION pg_etl in this database.")
-                }
-                Fault::Postgres(code) if &code == b"42501" => error.hint("Have etl_user granted to this role."),
+            let load = client.prepare(&sql).await.map_err(from_first_statement).map_err(|error| match error.fault {
                 Fault::Postgres(code) if &code == b"42883" => error.hint("Check the name of each option."),
                 _ => error,
             })?;

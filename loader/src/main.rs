@@ -1,11 +1,14 @@
 //! etl-loader runs where the data is, and moves its bytes to a server that has pg_etl.
 
+mod alert;
 mod conninfo;
 mod load;
 mod output;
 mod session;
 mod source;
+mod status;
 mod tls;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -13,7 +16,7 @@ use clap::{Parser, Subcommand};
 
 use output::Output;
 
-/// Loads files into PostgreSQL through the extension pg_etl
+/// Loads files into PostgreSQL, and runs and watches its pipelines, through the extension pg_etl
 #[derive(Parser)]
 #[command(version, after_help = output::EXIT_CODES)]
 struct Arguments {
@@ -33,6 +36,10 @@ struct Arguments {
 enum Command {
     /// Merge one file into a table, all or nothing
     Load(load::Load),
+    /// Run pipelines as they fall due, and report each run's end, until stopped
+    Watch(watch::Watch),
+    /// Show how each pipeline is doing, and exit with 1 if any is failing or overdue
+    Status(status::Status),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -41,7 +48,9 @@ async fn main() -> ExitCode {
     let output = Output::new(arguments.json);
     let database = arguments.database.unwrap_or_default();
     let result = match arguments.command {
-        Command::Load(load) => load.run(&database, &output).await,
+        Command::Load(load) => load.run(&database, &output).await.map(|run| output.loaded(&run)),
+        Command::Watch(watch) => watch.run(&database, &output).await,
+        Command::Status(status) => status.run(&database, &output).await,
     };
     output.finish(result)
 }

@@ -52,14 +52,22 @@ impl Output {
         let _ = self.bar.suspend(|| writeln!(stderr(), "{severity}:  {message}"));
     }
 
-    /// `result` holds a run's row as JSON. The exit code tells of the load, even where nobody is left to read the rest.
-    pub fn finish(&self, result: Result<String>) -> ExitCode {
+    /// The exit code tells the outcome, even where nobody is left to read this.
+    pub fn print(&self, json: &str, text: impl FnOnce() -> String) {
+        self.bar.finish_and_clear();
+        let _ = writeln!(stdout(), "{}", if self.json { json.into() } else { text() });
+    }
+
+    /// `run` is a run's row as JSON.
+    pub fn loaded(&self, run: &str) -> ExitCode {
+        self.print(run, || summary(&serde_json::from_str(run).unwrap_or_default()));
+        ExitCode::SUCCESS
+    }
+
+    pub fn finish(&self, result: Result<ExitCode>) -> ExitCode {
         self.bar.finish_and_clear();
         let error = match result {
-            Ok(run) => {
-                let _ = writeln!(stdout(), "{}", if self.json { run } else { summary(&run) });
-                return ExitCode::SUCCESS;
-            }
+            Ok(code) => return code,
             Err(error) => error,
         };
         self.message("ERROR", &error);
@@ -79,8 +87,7 @@ impl Output {
     }
 }
 
-fn summary(run: &str) -> String {
-    let run: Value = serde_json::from_str(run).unwrap_or_default();
+pub fn summary(run: &Value) -> String {
     let usual = ["inserted", "updated", "unchanged"].into_iter();
     let rare = ["deleted", "stale", "duplicates", "rejected"].into_iter().filter(|count| run[count].as_u64() > Some(0));
     let counts: Vec<_> = usual.chain(rare).map(|count| format!("{} {count}", run[count])).collect();

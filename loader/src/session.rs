@@ -8,6 +8,7 @@ use etl_fetch::{Error, Fault, Result};
 use postgres_openssl::MakeTlsConnector;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_postgres::error::DbError;
 use tokio_postgres::{AsyncMessage, Client, Connection, NoTls, Socket};
 
@@ -17,10 +18,12 @@ use crate::output::Output;
 /// SQLSTATE of an operator's intervention, which no statement of the server's ends with.
 pub const INTERRUPTED: Fault = Fault::Postgres(*b"57000");
 pub const OUTCOME_UNKNOWN: Fault = Fault::Postgres(*b"08007");
-const CONNECTION_FAILED: Fault = Fault::Postgres(*b"08006");
+pub const CONNECTION_FAILED: Fault = Fault::Postgres(*b"08006");
 
 pub struct Session {
     pub client: Client,
+    /// Payloads on the channels that it listens to. It ends with the connection.
+    pub notifications: UnboundedReceiver<String>,
     tls: Option<MakeTlsConnector>,
 }
 
@@ -39,7 +42,7 @@ impl Session {
             // The client's own limit covers only the first packet, not a server that then says nothing.
             let patience = server.config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
             failure = Some(match tokio::time::timeout(patience, attempt).await {
-                Ok(Ok(client)) => return Ok(Session { client, tls }),
+                Ok(Ok((client, notifications))) => return Ok(Session { client, notifications, tls }),
                 Ok(Err(error)) if error.as_db_error().is_some() => from_server(error),
                 Ok(Err(error)) => not_connected(&server, &cause(&error)),
                 Err(_) => not_connected(&server, "it did not answer in time"),
@@ -81,7 +84,7 @@ impl Session {
     }
 
     /// If this fails, the transaction still rolls back, once the server finds the connection closed.
-    async fn cancel(&self) {
+    pub async fn cancel(&self) {
         let token = self.client.cancel_token();
         let request = async {
             match &self.tls {
@@ -93,7 +96,7 @@ impl Session {
     }
 }
 
-async fn interruption() {
+pub async fn interruption() {
     let [mut interrupt, mut terminate] =
         [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).expect("these can be caught"));
     tokio::select! {
@@ -102,19 +105,24 @@ async fn interruption() {
     }
 }
 
-fn listen<T>((client, mut connection): (Client, Connection<Socket, T>), output: &Output) -> Client
+fn listen<T>(
+    (client, mut connection): (Client, Connection<Socket, T>),
+    output: &Output,
+) -> (Client, UnboundedReceiver<String>)
 where
     T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let output = output.clone();
+    let (output, (sender, notifications)) = (output.clone(), unbounded_channel());
     tokio::spawn(async move {
         while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
-            if let AsyncMessage::Notice(notice) = message {
-                output.message(notice.severity(), &report(&notice));
+            match message {
+                AsyncMessage::Notice(notice) => output.message(notice.severity(), &report(&notice)),
+                AsyncMessage::Notification(notification) => drop(sender.send(notification.payload().into())),
+                _ => {}
             }
         }
     });
-    client
+    (client, notifications)
 }
 
 fn report(error: &DbError) -> Error {
@@ -127,6 +135,16 @@ pub fn from_server(error: tokio_postgres::Error) -> Error {
     match error.as_db_error() {
         Some(error) => report(error),
         None => CONNECTION_FAILED.error(format!("could not talk to the server: {}", cause(&error))),
+    }
+}
+
+/// With a hint if the extension is missing, or the role may not use it.
+pub fn from_first_statement(error: tokio_postgres::Error) -> Error {
+    let error = from_server(error);
+    match &error.fault.sqlstate() {
+        b"3F000" | b"42P01" => error.hint("Run CREATE EXTENSION pg_etl in this database."),
+        b"42501" => error.hint("Have etl_user granted to this role."),
+        _ => error,
     }
 }
 

@@ -18,6 +18,7 @@ mod latest_rights;
 mod latest_views;
 mod latest_writers;
 mod loader;
+mod loader_watch;
 mod manual;
 mod model;
 mod modes;
