@@ -2,7 +2,7 @@
 # make test      runs every test; T=word runs those of pg_test whose names hold the word
 # make install   installs a release build for PG_CONFIG, and etl-loader in PREFIX/bin
 # make bench     runs the benchmark. ROW, SHAPE, ROWS and SETTINGS each take a list:
-#                  ROW=all           1 to 12, upsert, deduplicate, insert, cursor, backfill, messy
+#                  ROW=all           1 to 12, upsert, deduplicate, insert, cursor, backfill, messy, status
 #                  SHAPE=leads       text, uuid, composite, wide, long, jsonb, index, created, all
 #                  ROWS=1000000      with several sizes, it also compares their times per row
 #                  SETTINGS=tuned    default, for PostgreSQL's own

@@ -20,7 +20,7 @@ use crate::session::{CONNECTION_FAILED, Session, from_first_statement, from_serv
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// Between looks at `etl.status`, which also show that the server is still there.
-const HEARTBEAT: Duration = Duration::from_secs(10);
+const HEARTBEAT: Duration = Duration::from_secs(5);
 
 /// How long the server may take to answer one of those.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -142,11 +142,6 @@ impl Reporter<'_> {
 
     async fn listen(&mut self, session: &mut Session) -> Result<Infallible> {
         loop {
-            let overdue = ask(&session.client, OVERDUE, &[]).await?;
-            let before = std::mem::replace(&mut self.overdue, overdue.iter().map(|row| row.get(1)).collect());
-            for row in overdue.iter().filter(|row| !before.contains::<str>(row.get(1))) {
-                self.report(&event(row)).await;
-            }
             let (now, beat) = (ask(&session.client, "SELECT now()", &[]).await?[0].get(0), Instant::now());
             let mut payloads = Vec::new();
             while let Some(left) = HEARTBEAT.checked_sub(beat.elapsed()) {
@@ -162,6 +157,12 @@ impl Reporter<'_> {
                 .await;
             }
             self.span = self.span.map(|(began, _)| (began, now));
+            // This comes last, so that what was waiting for this very scheduler has been started.
+            let overdue = ask(&session.client, OVERDUE, &[]).await?;
+            let before = std::mem::replace(&mut self.overdue, overdue.iter().map(|row| row.get(1)).collect());
+            for row in overdue.iter().filter(|row| !before.contains::<str>(row.get(1))) {
+                self.report(&event(row)).await;
+            }
         }
     }
 

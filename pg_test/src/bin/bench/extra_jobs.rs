@@ -91,6 +91,26 @@ impl Bench<'_> {
         self.job("a backfill of 365 windows from one file", 1.0 / 3.0, ways)
     }
 
+    /// The log is filled directly. A tenth of the runs changed their table, and the others found nothing new.
+    pub fn long_log(self, statement: &str) -> Prepared {
+        self.prepare(format!(
+            "SELECT etl.create_pipeline('p' || n, '{}', 'p' || n, expect_every => '1 year'), etl.schedule('p' || n, '@yearly') \
+             FROM generate_series(1, 1000) n",
+            self.folder
+        ))?;
+        let way = |side, runs_each: u32| {
+            Way::new(side, &format!("after {runs_each},000 runs"), Work::Sql(vec![statement.into(); 100])).after(format!(
+                "INSERT INTO etl._runs SELECT nextval('etl._run_ids'), id, name, owner, name, 'schedule', \
+                 CASE WHEN ago % 10 = 5 THEN 'loaded' ELSE 'skipped' END, now() - ago * interval '1 hour', '1 s', NULL, NULL, \
+                 0, 0, 0, 0, 0, 0, 0, 0, 0, CASE WHEN ago % 10 = 5 THEN 1000 - ago END \
+                 FROM generate_series(1, {runs_each}) ago, etl._pipelines ORDER BY ago DESC, id"
+            ))
+        };
+        let title = format!("100 times {statement}, with 1,000 pipelines and none due");
+        let job = self.job(&title, 0.5, [way(Side::Ours, 1000), way(Side::Baseline, 1)])?;
+        Ok(Job { result: "(SELECT pipeline, state, next_run FROM etl.status)", ..job })
+    }
+
     pub fn messy(self) -> Prepared {
         self.target()?;
         let pipeline = |style, name| {

@@ -39,6 +39,7 @@ const ROWS: &[&str] = &[
     "cursor",
     "backfill",
     "messy",
+    "status",
 ];
 
 const TUNED: &[&str] = &[
@@ -86,6 +87,9 @@ fn jobs_of(row: &str) -> Vec<Prepare> {
         "cursor" => vec![Box::new(|b| b.cursor())],
         "backfill" => vec![Box::new(|b| b.backfill())],
         "messy" => vec![Box::new(|b| b.messy())],
+        "status" => {
+            vec![Box::new(|b| b.long_log("CALL etl.run_due()")), Box::new(|b| b.long_log("SELECT * FROM etl.status"))]
+        }
         _ => unreachable!("{row} is not in ROWS"),
     }
 }
