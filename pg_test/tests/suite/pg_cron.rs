@@ -27,7 +27,9 @@ fn in_another_database() {
     db.run("SELECT pg_reload_conf()");
     let (ana, gone) = (db.role("ana", ANYWHERE), db.role("gone", ANYWHERE));
     let url = http.file("/leads.csv", "id,v\n1,old\n");
-    ana.run(format!("SELECT etl.create_pipeline('leads', '{url}', 'leads', key => '{{id}}'), etl.reload('leads')"));
+    ana.run(format!(
+        "SELECT etl.create_pipeline('leads', '{url}', 'leads', key => '{{id}}'); SELECT etl.reload('leads')"
+    ));
     http.file("/leads.csv", "id,v\n1,new\n");
     due_pipeline(&ana, "hangs", &http.reply("/hangs.csv", Reply::silence()));
     due_pipeline(&ana, "refused", &http.reply("/refused.csv", Reply::status(401)));
