@@ -194,6 +194,9 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     -- The cast proves that the text is a type's name and nothing more.
     INSERT INTO etl._latest_requests (action, relation, argument)
     SELECT 'retype', target, format('ALTER TABLE %s ALTER COLUMN %I TYPE %s', target, column_name, new_type)
-    WHERE new_type::regtype IS NOT NULL
+        -- The cast from a float to numeric keeps only 15 digits.
+        || CASE WHEN atttypid IN ('float4'::regtype, 'float8'::regtype) AND new_type::regtype = 'numeric'::regtype
+                THEN format(' USING %I::text::numeric', column_name) ELSE '' END
+    FROM pg_attribute WHERE attrelid = target AND attname = column_name AND new_type::regtype IS NOT NULL
 $$;
 COMMENT ON FUNCTION etl._retype_column IS 'Changes a column''s type, and carries the latest views over its table along.';

@@ -13,8 +13,11 @@ fn is_word(c: char) -> bool {
 /// The name a created column gets: "First Name", "firstName" and "FIRST_NAME" all give `first_name`.
 /// Letters of any script stay. The result has at most 63 bytes, and is never empty.
 pub fn snake_case(name: &str) -> String {
-    let chars: Vec<char> = name.nfkc().filter(|c| !matches!(c, '\'' | '’')).take(16 * MAX_BYTES).collect();
-    let mut snake = String::new();
+    let kept = |chars: &mut dyn Iterator<Item = char>| {
+        chars.filter(|c| !matches!(c, '\'' | '’')).take(16 * MAX_BYTES).collect()
+    };
+    let chars: Vec<char> = if name.is_ascii() { kept(&mut name.chars()) } else { kept(&mut name.nfkc()) };
+    let mut snake = String::with_capacity(name.len().min(2 * MAX_BYTES));
     let mut gap = false;
     for (at, &c) in chars.iter().enumerate() {
         if !is_word(c) {
@@ -55,5 +58,13 @@ fn name_of_symbols(name: &str) -> &'static str {
 /// What two names must share to match: case, spacing and punctuation do not count.
 /// A name always matches its own [`snake_case`].
 pub fn match_key(name: &str) -> String {
+    // Headers are looked for among many rows of each file, and nearly all of those are short and plain.
+    if name.is_ascii() && name.len() <= MAX_BYTES / 2 && name.bytes().any(|byte| byte.is_ascii_alphanumeric()) {
+        return name
+            .bytes()
+            .filter(u8::is_ascii_alphanumeric)
+            .map(|byte| char::from(byte.to_ascii_lowercase()))
+            .collect();
+    }
     snake_case(name).replace('_', "").replace('ς', "σ").replace('ß', "ss")
 }

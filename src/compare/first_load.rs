@@ -3,7 +3,7 @@
 use super::{KeyHasher, Merge, Seen};
 use crate::catalog::tombstones;
 use crate::history::History;
-use crate::pg::{self, BulkLoad, Spool, Val, recycle, sql};
+use crate::pg::{self, BulkLoad, Spool, Val, sql};
 use crate::settings;
 
 /// Below this, new index files cost more than they save.
@@ -14,22 +14,15 @@ pub struct FirstLoad<'a> {
     history: &'a History,
     bulk: BulkLoad,
     keys: Option<(KeyHasher, Seen)>,
-    spare: Vec<Val<'static>>,
 }
 
 impl<'a> FirstLoad<'a> {
     /// `None` if INSERT would do anything that this does not, or if others use the table.
     pub fn begin(merge: Merge<'a>, history: &'a History, expected_rows: u64) -> Option<Self> {
         let Merge { run, table, layout, target_id } = merge;
-        let is_insertable = |field: &crate::target::Field| {
-            field.stored.as_ref().is_some_and(|s| !s.is_generated && !s.is_always_identity)
-        };
-        let is_simple = settings::fast_paths()
-            && !run.is_plain
-            && table.is_plain
-            && layout.marker.is_none()
-            && !layout.is_mixed()
-            && layout.fields.iter().all(is_insertable);
+        let numbers = layout
+            .numbers()
+            .filter(|_| settings::fast_paths() && !run.is_plain && table.is_plain && table.may_insert)?;
         let keys = if layout.key.is_empty() { None } else { Some(KeyHasher::new(layout)?) };
         // An old snapshot does not show what others have added since.
         let is_empty = || match pg::is_read_committed() {
@@ -46,14 +39,21 @@ impl<'a> FirstLoad<'a> {
                 }
             })
         };
-        if !is_simple || tombstones::exist(target_id) || lock().is_err() {
+        if tombstones::exist(target_id) || lock().is_err() {
             return None;
         }
         run.retry.is_loading_directly.set(true);
-        let numbers: Vec<_> =
-            layout.fields.iter().flat_map(|field| &field.stored).map(|stored| stored.number).collect();
         let keys = keys.map(|hasher| (hasher, Seen::new(expected_rows)));
-        Some(Self { merge, history, bulk: BulkLoad::new(table.oid, &numbers), keys, spare: Vec::new() })
+        Some(Self { merge, history, bulk: BulkLoad::new(table.oid, &numbers), keys })
+    }
+
+    /// Touches the slots of the keys that come next. Together, their cache misses overlap.
+    pub fn look_ahead(&self, rows: &[Val], width: usize) {
+        let key = &self.merge.layout.key;
+        if let Some((hasher, seen)) = self.keys.as_ref().filter(|_| key.iter().all(|&at| at < width)) {
+            let hashes: Vec<_> = rows.chunks_exact(width).map(|row| hasher.key(row, key)).collect();
+            std::hint::black_box(hashes.into_iter().filter(|&hash| seen.may_have(hash)).count());
+        }
     }
 
     /// A row whose key may be in the table already is pushed to `passed`.
@@ -63,12 +63,8 @@ impl<'a> FirstLoad<'a> {
         if self.keys.as_mut().is_some_and(|(hasher, seen)| !seen.insert(hasher.key(row, &layout.key))) {
             return passed.push(row);
         }
-        self.bulk.insert(row, |whole| {
-            let mut live = recycle(std::mem::take(&mut self.spare));
-            live.extend(table.columns.iter().map(|stored| whole[stored.number as usize - 1]));
-            self.history.digest(&live, true);
-            self.spare = recycle(live);
-        });
+        let live = table.columns.iter().map(|stored| stored.number as usize - 1);
+        self.bulk.insert(row, |whole| self.history.digest(live.map(|at| whole[at]), true));
         run.count(|counts| counts.inserted += 1);
     }
 

@@ -3,18 +3,37 @@
 use std::hash::{BuildHasher, RandomState};
 
 use hashbrown::HashTable;
-use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::pg::{TypeHash, Val};
 use crate::settings;
 use crate::spec::KeyMatch;
 use crate::target::Layout;
 
-/// Equal keys get the same hash. The seed is new for each run, so no input makes two keys or rows collide for long.
+/// Hashes a row as the sum of its values' hashes, each with a seed of its own, so that none waits for the one before.
+pub struct RowHasher(Vec<u64>);
+
+impl RowHasher {
+    pub fn new(columns: usize, seed: u64) -> Self {
+        Self((0..columns as u64).map(|column| xxh3_64_with_seed(&column.to_le_bytes(), seed)).collect())
+    }
+
+    /// The seed is new each time, so no input makes two rows collide for long.
+    pub fn random(columns: usize) -> Self {
+        Self::new(columns, RandomState::new().hash_one(0))
+    }
+
+    /// Two rows share it only if they are stored alike, or by a chance of one in 2^64.
+    #[inline(always)]
+    pub fn hash<'a>(&self, row: impl Iterator<Item = Val<'a>>) -> u64 {
+        row.zip(&self.0).fold(0, |sum, (val, &seed)| sum.wrapping_add(val.hash(seed)))
+    }
+}
+
+/// Equal keys get the same hash.
 pub struct KeyHasher {
     parts: Vec<Option<TypeHash>>,
-    seed: u64,
-    image: Vec<u8>,
+    hasher: RowHasher,
 }
 
 impl KeyHasher {
@@ -26,25 +45,18 @@ impl KeyHasher {
             false => TypeHash::new(&column).map(Some),
         };
         let parts = layout.columns(&layout.key).into_iter().map(part).collect::<Option<_>>()?;
-        Some(Self { parts, seed: RandomState::new().hash_one(0), image: Vec::new() })
+        Some(Self { parts, hasher: RowHasher::random(layout.key.len()) })
     }
 
     /// `places` says where the key's columns are in `row`.
     #[inline]
-    pub fn key(&mut self, row: &[Val], places: &[usize]) -> u64 {
-        self.image.clear();
-        for (&at, part) in places.iter().zip(&self.parts) {
-            part.as_ref().map_or(row[at], |function| function.hash(row[at])).write_image(&mut self.image);
-        }
-        xxh3_64_with_seed(&self.image, self.seed)
-    }
-
-    /// Two rows share it only if they are stored alike, or by a chance of one in 2^128.
-    #[inline]
-    pub fn row(&mut self, row: &[Val], places: &[usize]) -> u128 {
-        self.image.clear();
-        places.iter().for_each(|&at| row[at].write_image(&mut self.image));
-        xxh3_128_with_seed(&self.image, self.seed)
+    pub fn key(&self, row: &[Val], places: &[usize]) -> u64 {
+        self.hasher.hash(
+            places
+                .iter()
+                .zip(&self.parts)
+                .map(|(&at, part)| part.as_ref().map_or(row[at], |function| function.hash(row[at]))),
+        )
     }
 }
 

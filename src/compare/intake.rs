@@ -21,6 +21,8 @@ const ROWS_PER_PROBE: u64 = 24;
 /// What is left for SQL to judge.
 pub struct Sifted {
     pub passed: Spool,
+    /// Rows that need no judging: each is the only one of its key, and differs from the stored row whose place it has.
+    pub changed: Option<Spool>,
     /// The places of the stored rows that the source no longer has.
     pub missing: Spool,
     pub scope: Scope,
@@ -197,9 +199,12 @@ impl Intake<'_> {
         }
         let complete = scope.as_ref().filter(|_| !is_unsure && !self.history.was_empty);
         let is_first_load = matches!(route, Route::FirstLoad(_));
+        let mut changed = None;
         match (route, complete) {
             (Route::FirstLoad(load), _) => load.finish(),
-            (Route::Sieve(sieve), _) => sieve.finish(&mut passed, &present, complete.map(|_| &mut missing))?,
+            (Route::Sieve(sieve), _) => {
+                changed = sieve.finish(&mut passed, &present, complete.map(|_| &mut missing))?
+            }
             (_, Some(scope)) => {
                 let query = scope
                     .query(statements::missing(table, layout, &scope.condition))
@@ -210,11 +215,17 @@ impl Intake<'_> {
             (_, None) => {}
         }
         let scope = scope.filter(|_| layout.mode != Mode::Append).unwrap_or_else(Scope::whole_table);
-        Ok(Sifted { passed, missing, scope, is_first_load })
+        Ok(Sifted { passed, changed, missing, scope, is_first_load })
     }
 }
 
 impl Sink for Intake<'_> {
+    fn look_ahead(&self, rows: &[Val], width: usize) {
+        if let Route::FirstLoad(load) = &self.route {
+            load.look_ahead(rows, width);
+        }
+    }
+
     #[inline]
     fn accept(&mut self, values: &[Val], place: Place) -> Result<()> {
         let Merge { run, layout, .. } = self.merge;

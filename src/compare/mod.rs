@@ -12,7 +12,7 @@ mod sieve;
 mod verdicts;
 
 pub use guards::guard_deletes;
-pub use hashing::{KeyHasher, Seen};
+pub use hashing::{KeyHasher, RowHasher, Seen};
 pub use intake::{Sifted, take};
 pub use verdicts::{Plan, hidden_by_policy, judge};
 

@@ -12,7 +12,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::scope::Scope;
-use super::{KeyHasher, Merge};
+use super::{KeyHasher, Merge, RowHasher};
 use crate::pg::{self, Spool, TempFile, Val, recycle};
 use crate::statements;
 
@@ -34,11 +34,15 @@ enum State {
 
 pub struct Sieve<'a> {
     merge: Merge<'a>,
-    hasher: KeyHasher,
+    hasher: Hashers,
     compared: Vec<usize>,
     tables: indexmap::IndexSet<i64>,
     wave: Wave,
     later: Option<Later>,
+    /// Rows that differ from the stored row of their key, with its place. `None` where SQL is to judge them all.
+    changed: Option<Spool>,
+    /// Whether a key in `changed` came again.
+    has_repeats: bool,
     spare: Vec<Val<'static>>,
 }
 
@@ -67,13 +71,16 @@ fn shard(key: u64) -> usize {
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(merge: Merge<'a>, mut hasher: KeyHasher, scope: &Scope) -> Result<Self> {
+    pub fn new(merge: Merge<'a>, key: KeyHasher, scope: &Scope) -> Result<Self> {
         let (layout, room) = (merge.layout, pg::memory_budget() / BYTES_PER_ROW);
         let compared = layout.compared();
+        let hasher = Hashers { key, rows: [(); 2].map(|()| RowHasher::random(compared.len())) };
         let in_scan = |at: &usize| 2 + compared.iter().position(|compared| compared == at).expect("a key is compared");
         let (key, values): (Vec<_>, Vec<_>) =
             (layout.key.iter().map(in_scan).collect(), (2..2 + compared.len()).collect());
-        let (mut prints, mut later, mut tables) = (Vec::new(), None, indexmap::IndexSet::new());
+        let expected = (merge.table.estimated_rows() as usize).min(room);
+        let (mut prints, mut later, mut tables) =
+            (Vec::with_capacity(expected + expected / 16), None, indexmap::IndexSet::new());
         let mut last_table = (-1, 0);
         scope.query(statements::scan(merge.table, layout, &scope.condition)).each(&mut |row| {
             if last_table.0 != row[1].int() {
@@ -81,7 +88,7 @@ impl<'a> Sieve<'a> {
             }
             let mut place = (last_table.1 as u64).wrapping_shl(48).to_le_bytes();
             place[..6].copy_from_slice(row[0].bytes());
-            let (key, hash) = hashes(&mut hasher, row, &key, &values);
+            let (key, hash) = hasher.of(row, &key, &values);
             prints.push([key, hash, u64::from_le_bytes(place)]);
             if prints.len() == room { later.get_or_insert_with(Later::new).spill(&mut prints) } else { Ok(()) }
         })?;
@@ -91,14 +98,24 @@ impl<'a> Sieve<'a> {
             later.load(0, &mut prints)?;
         }
         let wave = Wave::new(prints, !layout.key.is_empty());
-        Ok(Self { merge, hasher, compared, tables, wave, later, spare: Vec::new() })
+        Ok(Self {
+            merge,
+            hasher,
+            compared,
+            tables,
+            wave,
+            later,
+            changed: crate::write::can_update_directly(merge).then(|| layout.spool()),
+            has_repeats: false,
+            spare: Vec::new(),
+        })
     }
 
     /// `row` is a spooled row, and is pushed to `passed` unless it is stored already.
     #[inline]
     pub fn sift(&mut self, row: &[Val], passed: &mut Spool) {
         let layout = self.merge.layout;
-        let (key, hash) = hashes(&mut self.hasher, row, &layout.key, &self.compared);
+        let (key, hash) = self.hasher.of(row, &layout.key, &self.compared);
         if let Some(later) = &mut self.later
             && let Some(wave) = later.wave_of[shard(key)].checked_sub(1)
         {
@@ -122,21 +139,30 @@ impl<'a> Sieve<'a> {
             (State::Dropped, true) => self.merge.run.count(|counts| counts.duplicates += 1),
             (State::Dropped | State::PassedAfterDrop, _) => {
                 *state = State::PassedAfterDrop;
-                let mut flagged = recycle(std::mem::take(&mut self.spare));
-                flagged.extend_from_slice(&row[..layout.follows_same()]);
-                flagged.push(Val::word(1));
-                passed.push(&flagged);
-                self.spare = recycle(flagged);
+                self.spare =
+                    push_with(passed, row, layout.follows_same(), &[Val::word(1)], std::mem::take(&mut self.spare));
+            }
+            (State::Unseen, false) if let Some(changed) = &mut self.changed => {
+                *state = State::Passed;
+                let place = self.wave.prints[at][2].to_le_bytes();
+                let extras = [Val::NULL, Val::fixed(&place[..6])];
+                self.spare = push_with(changed, row, layout.follows_same(), &extras, std::mem::take(&mut self.spare));
             }
             (State::Unseen | State::Passed, _) => {
+                self.has_repeats |= *state == State::Passed;
                 *state = State::Passed;
                 passed.push(row);
             }
         }
     }
 
-    /// Adds to `missing`, if given, the stored rows that matched no incoming row and none of `present`.
-    pub fn finish(mut self, passed: &mut Spool, present: &Spool, mut missing: Option<&mut Spool>) -> Result<()> {
+    /// Gives the rows that are each the only one of a stored key, and differ. Adds to `missing`, if given, the stored rows that matched no incoming row and none of `present`.
+    pub fn finish(
+        mut self,
+        passed: &mut Spool,
+        present: &Spool,
+        mut missing: Option<&mut Spool>,
+    ) -> Result<Option<Spool>> {
         let mut later = self.later.take();
         let mut waiting =
             later.as_mut().map(|later| std::mem::take(&mut later.waiting)).unwrap_or_default().into_iter().zip(1..);
@@ -144,17 +170,21 @@ impl<'a> Sieve<'a> {
             if let Some(missing) = &mut missing {
                 self.list_missing(present, missing)?;
             }
-            let Some(((rows, wave), later)) = waiting.next().zip(later.as_ref()) else { return Ok(()) };
+            let Some(((rows, wave), later)) = waiting.next().zip(later.as_ref()) else { break };
             let mut prints = std::mem::take(&mut self.wave).prints;
             later.load(wave, &mut prints)?;
             self.wave = Wave::new(prints, !self.merge.layout.key.is_empty());
             rows.for_each(|row| self.sift(row, passed));
         }
+        if let Some(changed) = self.changed.take_if(|_| self.has_repeats) {
+            changed.for_each(|row| passed.push(&row[..self.merge.layout.follows_same()]));
+        }
+        Ok(self.changed)
     }
 
     fn list_missing(&mut self, present: &Spool, missing: &mut Spool) -> Result<()> {
         present.each(&mut |row| {
-            let found = self.wave.find(self.hasher.key(row, &self.merge.layout.key));
+            let found = self.wave.find(self.hasher.key.key(row, &self.merge.layout.key));
             found.into_iter().for_each(|at| self.wave.states[at] = State::Passed);
             Ok(())
         })?;
@@ -166,10 +196,27 @@ impl<'a> Sieve<'a> {
     }
 }
 
-#[inline]
-fn hashes(hasher: &mut KeyHasher, row: &[Val], key: &[usize], compared: &[usize]) -> (u64, u64) {
-    let whole = hasher.row(row, compared);
-    (if key.is_empty() { (whole >> 64) as u64 } else { hasher.key(row, key) }, whole as u64)
+/// Pushes the first `length` values of `row`, and then `extras`. `spare` is room to put them together, and is given back.
+fn push_with(spool: &mut Spool, row: &[Val], length: usize, extras: &[Val], spare: Vec<Val>) -> Vec<Val<'static>> {
+    let mut whole = recycle(spare);
+    whole.extend_from_slice(&row[..length]);
+    whole.extend_from_slice(extras);
+    spool.push(&whole);
+    recycle(whole)
+}
+
+struct Hashers {
+    key: KeyHasher,
+    /// Without a key, any two rows may meet, and a second hash of the row stands in for it.
+    rows: [RowHasher; 2],
+}
+
+impl Hashers {
+    #[inline]
+    fn of(&self, row: &[Val], key: &[usize], compared: &[usize]) -> (u64, u64) {
+        let whole = |hasher: &RowHasher| hasher.hash(compared.iter().map(|&at| row[at]));
+        (if key.is_empty() { whole(&self.rows[1]) } else { self.key.key(row, key) }, whole(&self.rows[0]))
+    }
 }
 
 impl Wave {

@@ -91,7 +91,7 @@ pub fn judge(merge: Merge, rows: Spool, is_first: bool, is_first_load: bool) -> 
 
 /// `true` where that cannot be ruled out. Without repeats, SQL has no need to sort the rows.
 fn has_repeats(Merge { layout, .. }: Merge, rows: &Spool) -> bool {
-    let Some(mut hasher) = KeyHasher::new(layout) else { return true };
+    let Some(hasher) = KeyHasher::new(layout) else { return true };
     let mut seen = Seen::new(rows.len());
     rows.each(&mut |row| {
         if seen.insert(hasher.key(row, &layout.key)) { Ok(()) } else { Err(Fault::BadRow.error("a repeat")) }

@@ -1,4 +1,4 @@
-//! Rows that arrive as text. A thread decodes and converts them while the backend compares and writes.
+//! Rows that arrive as text. Threads decode and convert them while the backend compares and writes.
 
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
@@ -6,18 +6,19 @@ use std::sync::{Arc, mpsc};
 use etl_fetch::format::{Batch, Kind};
 use etl_fetch::names::match_key;
 use etl_fetch::value::Spelling;
-use etl_fetch::{Cancel, Error, Result};
+use etl_fetch::{Cancel, Result};
 
 use super::convert::Converter;
-use super::deliver::{Converted, Deliverer};
-use super::names::{Namer, Origin};
-use super::survey::{is_bad_file, pick_inside, survey};
+use super::deliver::Deliverer;
+use super::job::{ColumnJob, Job, Piece};
+use super::names::Namer;
+use super::survey::survey;
 use super::{Feed, Place, Reject, Shape, Sink, Wanted, typed};
 use crate::pg::{self, Column, Worker};
 use crate::run::{Again, Run};
 
 /// How many batches the thread may be ahead.
-const DEPTH: usize = 24;
+const DEPTH: usize = 12;
 
 /// The files of a run, or whatever else decodes into batches.
 pub trait Parts: Send + Sync {
@@ -38,12 +39,6 @@ pub struct CellFeed<'a> {
     known: Option<Vec<Column>>,
     shape: Shape,
     is_sampled: bool,
-}
-
-enum Piece {
-    Rows(u32, Batch, Converted),
-    BadPart(u32, Error),
-    Surprise,
 }
 
 impl<'a> CellFeed<'a> {
@@ -92,15 +87,17 @@ impl Feed for CellFeed<'_> {
             lacking: self.is_sampled.then(|| offers.iter().map(|offer| offer.lacking.clone()).collect()),
             columns: wanted.iter().map(column).collect(),
             skipped_lines: self.run.parts.iter().map(|part| part.skipped_lines).collect(),
-            spare,
+            spare: spare.into(),
         };
         let worker = Worker::start(DEPTH, move |hand_over, cancel| job.run(hand_over, cancel))?;
         let mut deliverer = Deliverer::new(self.run, wanted, self.is_sampled);
         while let Some(piece) = worker.next()? {
             match piece {
-                Piece::Surprise => return Err(self.run.start_over(Again::Thoroughly)),
                 Piece::BadPart(part, error) => self.run.blame(part, error)?,
-                Piece::Rows(part, mut batch, mut rows) => {
+                Piece::Rows(part, converted) => {
+                    let converted = converted.recv().expect("a converter answers, unless it has panicked");
+                    let (mut batch, mut rows) = converted.ok_or_else(|| self.run.start_over(Again::Thoroughly))?;
+                    rows.block.fetch_from_other_core();
                     let skipped = batch.rows() - rows.places.len();
                     let bad = std::mem::take(&mut batch.bad);
                     for bad in bad.into_iter().filter(|bad| bad.line > self.run.parts[part as usize].skipped_lines) {
@@ -122,79 +119,4 @@ impl Feed for CellFeed<'_> {
 fn raw(batch: &Batch, row: usize) -> String {
     let cells = (0..batch.columns.len()).map(|column| batch.cell(row, column));
     crate::rejects::raw(cells.map(|cell| (cell.kind != Kind::Null).then_some(cell.text)))
-}
-
-/// What the thread needs.
-struct Job {
-    parts: Arc<dyn Parts>,
-    namer: Namer,
-    offers: HashMap<String, usize>,
-    /// The parts that are known to lack each offer, if only a sample was surveyed.
-    lacking: Option<Vec<Vec<u32>>>,
-    columns: Vec<ColumnJob>,
-    skipped_lines: Vec<u64>,
-    spare: mpsc::Receiver<Converted>,
-}
-
-struct ColumnJob {
-    offer: usize,
-    converter: Converter,
-    must_be_null: bool,
-}
-
-impl Job {
-    fn run(self, hand_over: &dyn Fn(Piece) -> Result<()>, cancel: &Cancel) -> Result<()> {
-        let (mut names, mut origins, mut is_expected) = (Arc::default(), Vec::new(), true);
-        for part in 0..self.parts.count() {
-            let outcome = self.parts.decode(part, cancel, &mut |batch| {
-                if batch.columns != names {
-                    let found = self.namer.origins(&batch.columns, &self.parts.whose(part))?;
-                    is_expected = found.iter().all(|origin| self.offers.contains_key(&origin.key));
-                    (origins, names) = (vec![None; self.offers.len()], batch.columns.clone());
-                    for origin in found {
-                        self.offers
-                            .get(&origin.key)
-                            .into_iter()
-                            .for_each(|&offer| origins[offer] = Some(origin.clone()));
-                    }
-                }
-                let as_surveyed = |lacking: &Vec<Vec<u32>>| {
-                    is_expected
-                        && (batch.rows() == 0
-                            || origins
-                                .iter()
-                                .zip(lacking)
-                                .all(|(origin, lacking)| origin.is_some() || lacking.contains(&part)))
-                };
-                let rows = self.lacking.as_ref().is_none_or(as_surveyed).then(|| self.convert(part, &batch, &origins));
-                hand_over(rows.flatten().map_or(Piece::Surprise, |rows| Piece::Rows(part, batch, rows)))
-            });
-            match outcome {
-                Err(error) if is_bad_file(&error) => hand_over(Piece::BadPart(part, error))?,
-                other => other?,
-            }
-        }
-        Ok(())
-    }
-
-    /// `None` if a column that had only NULLs in the sample has a value.
-    fn convert(&self, part: u32, batch: &Batch, origins: &[Option<Origin>]) -> Option<Converted> {
-        let first = batch.lines.partition_point(|&line| line <= self.skipped_lines[part as usize]);
-        let (mut rows, width) = (self.spare.try_recv().unwrap_or_default(), self.columns.len());
-        rows.reset((batch.rows() - first) * width);
-        rows.places.extend(batch.lines[first..].iter().map(|&line| Place { part, line }));
-        let mut scratch = String::new();
-        // Column by column, the branches of each conversion go the same way every time.
-        for (at, column) in self.columns.iter().enumerate() {
-            let Some(origin) = &origins[column.offer] else { continue };
-            for row in first..batch.rows() {
-                let cell = pick_inside(batch.cell(row, origin.column), origin, &mut scratch);
-                if column.must_be_null && cell.kind != Kind::Null {
-                    return None;
-                }
-                rows.convert(&column.converter, cell, (row - first) * width + at);
-            }
-        }
-        Some(rows)
-    }
 }

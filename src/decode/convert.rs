@@ -107,7 +107,7 @@ impl Converter {
     }
 
     /// `block` holds NULL at `at` beforehand.
-    #[inline]
+    #[inline(always)]
     pub fn convert(&self, cell: Cell, block: &mut Block, at: usize) -> Result<(), Unfinished> {
         let read = match self.is_strict {
             true => value::read_strict(cell, self.to, &self.spelling),
@@ -121,7 +121,7 @@ impl Converter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&self, value: &Value, block: &mut Block, at: usize) -> Option<()> {
         let word = match (value, self.native) {
             (Value::Null, _) => return (!self.is_domain).then_some(()),

@@ -29,7 +29,7 @@ impl Converted {
         self.misfits.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn convert(&mut self, converter: &Converter, cell: Cell, at: usize) {
         match converter.convert(cell, &mut self.block, at) {
             Ok(()) => {}
@@ -110,6 +110,9 @@ impl<'a> Deliverer<'a> {
         self.call_input_functions(rows, &mut bad)?;
         let vals = rows.block.vals();
         for (number, &place) in rows.places.iter().enumerate() {
+            if number % 128 == 0 {
+                sink.look_ahead(&vals[number * width..rows.places.len().min(number + 128) * width], width);
+            }
             let row: &[Val] = &vals[number * width..][..width];
             match if bad.is_empty() { None } else { bad.remove(&number) } {
                 Some(error) => sink.reject(Reject { place, error, raw: raw(number) }, Some(row))?,

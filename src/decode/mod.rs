@@ -3,6 +3,7 @@
 mod cells;
 mod convert;
 mod deliver;
+mod job;
 mod names;
 mod numeric;
 mod survey;
@@ -28,6 +29,8 @@ pub trait Feed {
 }
 
 pub trait Sink {
+    /// Is shown some of the rows that come next, one after the other.
+    fn look_ahead(&self, _rows: &[Val], _width: usize) {}
     fn accept(&mut self, row: &[Val], place: Place) -> Result<()>;
     /// `readable` is the row with NULL for what could not be read, if it has columns at all.
     fn reject(&mut self, reject: Reject, readable: Option<&[Val]>) -> Result<()>;

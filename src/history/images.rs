@@ -61,6 +61,8 @@ impl<'a> Images<'a> {
     /// The value of a column of the table in the row before (`'o'`) or after (`'n'`), as `h` has it.
     pub fn value(&self, side: char, column: &Column) -> String {
         match self.shared.iter().find(|(stored, _)| stored.column.name == column.name) {
+            // As when the column was widened: the cast from a float to numeric keeps only 15 digits.
+            Some((_, at)) if column.oid == oid::NUMERIC => format!("h.{side}{at}::text::{}", column.type_name()),
             Some((_, at)) => format!("h.{side}{at}::{}", column.type_name()),
             None => format!("NULL::{}", column.base().type_name()),
         }

@@ -8,13 +8,13 @@ mod pack;
 mod read;
 mod undo;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
 use etl_fetch::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::versions;
-use crate::compare::Merge;
+use crate::compare::{Merge, RowHasher};
 use crate::pg::{self, Column, RowSink, Val};
 use crate::spec::choices;
 pub use pack::{Packer, Unpacker};
@@ -39,7 +39,7 @@ pub struct Description {
     /// In which a later change of type from `timestamp` is taken to have been made.
     pub timezone: String,
     /// Set, in place of any rows, if the table was empty before.
-    pub digest: Option<String>,
+    pub digest: Option<u64>,
 }
 
 pub struct History {
@@ -49,7 +49,8 @@ pub struct History {
     description: Option<Description>,
     columns: Vec<Column>,
     pieces: Cell<i64>,
-    digest: RefCell<Digest>,
+    hasher: RowHasher,
+    digest: Cell<u64>,
 }
 
 impl History {
@@ -71,9 +72,10 @@ impl History {
             was_empty: table.is_empty(),
             run_id: run.id,
             description,
+            hasher: digest_hasher(columns.len()),
             columns,
             pieces: Cell::new(0),
-            digest: RefCell::default(),
+            digest: Cell::new(0),
         }
     }
 
@@ -89,16 +91,17 @@ impl History {
 
     /// Takes note of a row that has come to, or gone from, a table that was empty.
     #[inline]
-    pub fn digest(&self, row: &[Val], has_come: bool) {
+    pub fn digest<'a>(&self, row: impl Iterator<Item = Val<'a>>, has_come: bool) {
         if self.is_on() {
-            self.digest.borrow_mut().add(row, has_come);
+            let hash = self.hasher.hash(row);
+            self.digest.set(self.digest.get().wrapping_add(if has_come { hash } else { hash.wrapping_neg() }));
         }
     }
 
     /// Runs one statement, in a subtransaction. It gives the sink each row that it writes: before and after, as far as
     /// there is either.
     pub fn record(&self, change: Change, statement: impl FnOnce(RowSink) -> Result<()>) -> Result<()> {
-        let (sum, width) = (self.digest.borrow().sum, self.columns.len());
+        let (sum, width) = (self.digest.get(), self.columns.len());
         let outcome = pg::attempt(|| match (self.is_on(), self.was_empty) {
             (false, _) => statement(&mut |_| Ok(())),
             (true, true) => statement(&mut |images| {
@@ -106,7 +109,7 @@ impl History {
                 [(before, false), (after, true)]
                     .into_iter()
                     .filter(|(row, _)| !row.is_empty())
-                    .for_each(|(row, has_come)| self.digest(row, has_come));
+                    .for_each(|(row, has_come)| self.digest(row.iter().copied(), has_come));
                 Ok(())
             }),
             (true, false) => {
@@ -121,31 +124,15 @@ impl History {
                 Ok(())
             }
         });
-        outcome.inspect_err(|_| self.digest.borrow_mut().sum = sum)
+        outcome.inspect_err(|_| self.digest.set(sum))
     }
 
     pub fn description(&self) -> Option<Description> {
-        Some(Description { digest: self.was_empty.then(|| self.digest.borrow().text()), ..self.description.clone()? })
+        Some(Description { digest: self.was_empty.then(|| self.digest.get()), ..self.description.clone()? })
     }
 }
 
-/// Of a set of rows, whatever their order.
-#[derive(Default)]
-struct Digest {
-    sum: u64,
-    image: Vec<u8>,
-}
-
-impl Digest {
-    #[inline]
-    fn add(&mut self, row: &[Val], has_come: bool) {
-        self.image.clear();
-        row.iter().for_each(|val| val.write_image(&mut self.image));
-        let hash = xxhash_rust::xxh3::xxh3_64(&self.image);
-        self.sum = if has_come { self.sum.wrapping_add(hash) } else { self.sum.wrapping_sub(hash) };
-    }
-
-    fn text(&self) -> String {
-        format!("{:016x}", self.sum)
-    }
+/// A digest is the sum of these hashes of a table's rows, so their order does not count.
+fn digest_hasher(columns: usize) -> RowHasher {
+    RowHasher::new(columns, 0)
 }

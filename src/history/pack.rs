@@ -1,7 +1,8 @@
 //! Rows as bytes that stay readable after a dump, a restore or an upgrade.
 //!
 //! A piece is its length as four bytes, and then an LZ4 block of values, row after row. A value is 0 for NULL; or 1 and
-//! eight bytes; or 2, a length as four bytes, and that many bytes. All numbers are little-endian. Types whose stored form
+//! eight bytes; or 2, a length as four bytes, and that many bytes; or, in the second row of an update, 3 for
+//! the value that the first row has. All numbers are little-endian. Types whose stored form
 //! holds no OID and no text are kept in that form; all others as their text, in UTF-8.
 
 use etl_fetch::{Fault, Result};
@@ -53,13 +54,25 @@ impl<F: FnMut(&[u8])> Packer<F> {
     /// One row, or several that are to stay in one piece.
     #[inline]
     pub fn push(&mut self, rows: &[Val]) {
-        for (val, form) in rows.iter().zip(self.forms.iter().cycle()) {
-            let text = match form {
-                Form::Text if !self.is_utf8 => val.text().map(String::from),
-                Form::Other(codec) => codec.output(*val),
-                _ => None,
+        for (at, (val, form)) in rows.iter().zip(self.forms.iter().cycle()).enumerate() {
+            let mut add = |bytes: &[u8]| {
+                self.bytes.push(2);
+                self.bytes.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+                self.bytes.extend_from_slice(bytes);
             };
-            text.as_ref().map_or(*val, |text| Val::fixed(text.as_bytes())).write_image(&mut self.bytes);
+            match form {
+                _ if val.is_null() => self.bytes.push(0),
+                _ if at.checked_sub(self.forms.len()).is_some_and(|above| val.is_same(rows[above])) => {
+                    self.bytes.push(3)
+                }
+                Form::Word => {
+                    self.bytes.push(1);
+                    self.bytes.extend_from_slice(&val.int().to_le_bytes());
+                }
+                Form::Text if !self.is_utf8 => add(val.text().unwrap_or_default().as_bytes()),
+                Form::Other(codec) => add(codec.output(*val).unwrap_or_default().as_bytes()),
+                _ => add(val.bytes()),
+            }
         }
         if self.bytes.len() >= PIECE {
             self.flush();
@@ -93,7 +106,13 @@ impl Unpacker {
         while !rest.is_empty() {
             row.reset(self.0.len() * together);
             for (at, form) in self.0.iter().cycle().take(self.0.len() * together).enumerate() {
-                rest = read_value(rest, form, &mut row, at).ok_or_else(damaged)?;
+                rest = match (rest, at.checked_sub(self.0.len())) {
+                    ([3, rest @ ..], Some(above)) => {
+                        row.repeat(above, at);
+                        rest
+                    }
+                    _ => read_value(rest, form, &mut row, at).ok_or_else(damaged)?,
+                };
             }
             sink(row.vals())?;
         }

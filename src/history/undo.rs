@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use etl_fetch::{Error, Fault, Result};
 
 use super::images::{Images, of_table};
-use super::{Change, Digest, History};
+use super::{Change, History, digest_hasher};
 use crate::catalog::targets::Registered;
 use crate::catalog::versions::{self, Version};
 use crate::catalog::{pipelines, runs};
@@ -99,7 +99,7 @@ fn take_back(merge: Merge, history: &History, version: &Version, images: &Images
             others => Err(changed_since(version, table, format!("{others} of them are no longer as it left them."))),
         }
     };
-    if let Some(digest) = &images.description.digest {
+    if let Some(digest) = images.description.digest {
         let all = first_load(merge, images, digest).ok_or_else(|| {
             changed_since(version, table, "It filled an empty table, which now holds something else.".into())
         })?;
@@ -126,20 +126,22 @@ fn take_back(merge: Merge, history: &History, version: &Version, images: &Images
 
 /// The places of the rows that the digest was made of, if they are all there. Rows that others added are younger, so
 /// the oldest rows are tried first.
-fn first_load(merge: Merge, images: &Images, digest: &str) -> Option<Spool> {
+fn first_load(merge: Merge, images: &Images, digest: u64) -> Option<Spool> {
     let columns = images.description.columns.iter().map(|(name, sql_type)| format!("t.{}::{sql_type}", quoted(name)));
-    let (table, mut by_age) = (&merge.table.sql, BTreeMap::<i64, Digest>::new());
+    let (table, mut by_age) = (&merge.table.sql, BTreeMap::<i64, u64>::new());
+    let hasher = digest_hasher(images.description.columns.len());
     let scan = sql(format!("SELECT age(t.xmin), {} FROM {table} t", list(columns, ", ")));
     let add = &mut |row: &[Val]| {
-        by_age.entry(row[0].int()).or_default().add(&row[1..], true);
+        let sum = by_age.entry(row[0].int()).or_default();
+        *sum = sum.wrapping_add(hasher.hash(row[1..].iter().copied()));
         Ok(())
     };
     // A value that does not fit the recorded type is not one of the run's.
     pg::attempt(|| scan.each(add)).ok()?;
-    let mut older = Digest::default();
+    let mut older = 0u64;
     let (youngest, _) = by_age.iter().rev().find(|(_, some)| {
-        older.sum = older.sum.wrapping_add(some.sum);
-        older.text() == digest
+        older = older.wrapping_add(**some);
+        older == digest
     })?;
     Some(merge.places(&sql(format!("SELECT ctid, tableoid FROM {table} WHERE age(xmin) >= $1::int")).arg(youngest)))
 }

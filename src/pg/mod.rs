@@ -4,9 +4,9 @@
 //! (sub)transaction when it is dropped by one, and so must not outlive the [`attempt`] in which it was made.
 #![allow(unsafe_code)]
 
-mod bulk;
 mod call;
 mod detached;
+mod direct;
 mod error;
 mod memory;
 mod session;
@@ -17,9 +17,9 @@ mod types;
 mod value;
 mod worker;
 
-pub use bulk::BulkLoad;
 pub use call::Call;
 pub use detached::{Detached, Job, Will, run_detached, run_detached_in, transaction, wait_for_workers};
+pub use direct::{BulkLoad, DirectUpdate};
 pub use error::{attempt, notice, storable, warn};
 pub use session::*;
 pub use spool::Spool;

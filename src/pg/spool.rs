@@ -145,11 +145,10 @@ pub(super) unsafe fn read_slot<'a>(slot: *mut pg_sys::TupleTableSlot, row: &'a m
             pg_sys::slot_getsomeattrs_int(slot, attributes.len() as i32);
         }
         let (values, nulls) = ((*slot).tts_values, (*slot).tts_isnull);
-        row.clear();
-        row.extend(attributes.iter().enumerate().map(|(i, a)| match *nulls.add(i) {
-            true => Val::NULL,
-            false => Val::from_datum(*values.add(i), a.attlen, a.attbyval),
-        }));
+        row.resize(attributes.len(), Val::NULL);
+        for (i, (val, a)) in row.iter_mut().zip(attributes).enumerate() {
+            *val = if *nulls.add(i) { Val::NULL } else { Val::from_datum(*values.add(i), a.attlen, a.attbyval) };
+        }
     }
     row
 }

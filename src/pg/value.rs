@@ -7,42 +7,50 @@ use std::{alloc, slice};
 
 use bumpalo::Bump;
 use pgrx::{pg_sys, varlena};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// 2000-01-01 in microseconds since 1970.
 const EPOCH: i64 = 946_684_800_000_000;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Null,
-    Word,
-    /// `word` points at `len` bytes.
-    Fixed,
-    /// `word` points at a header of `header` bytes, which `len` bytes follow. Never compressed or out of line.
-    Varlena,
-}
+// What `Val::word` is: nothing, the value itself, or the address of a value that has no header or a header of that many
+// bytes. Such a value is never compressed or out of line.
+const FIXED: u8 = 0;
+const SHORT: u8 = 1;
+const LONG: u8 = 4;
+const WORD: u8 = 8;
+const NULL: u8 = 9;
 
-/// A datum that knows its size.
+/// A datum that knows its size. Two whole words, so that it travels in registers.
 #[derive(Clone, Copy)]
 pub struct Val<'a> {
     word: usize,
-    len: u32,
-    header: u8,
-    form: Form,
+    /// The length of the content, and in the lowest byte the form.
+    shape: usize,
     borrows: PhantomData<&'a [u8]>,
 }
 
 impl<'a> Val<'a> {
-    pub const NULL: Val<'static> = Val { word: 0, len: 0, header: 0, form: Form::Null, borrows: PhantomData };
+    pub const NULL: Val<'static> = Val::new(0, NULL, 0);
+
+    #[inline]
+    const fn new(word: usize, form: u8, len: usize) -> Self {
+        Val { word, shape: len << 8 | form as usize, borrows: PhantomData }
+    }
+
+    #[inline]
+    fn form(self) -> u8 {
+        self.shape as u8
+    }
 
     /// A value of any type that is passed by value. A narrower one is sign-extended, as PostgreSQL does it.
     #[inline]
     pub const fn word(word: i64) -> Self {
-        Val { word: word as usize, form: Form::Word, ..Val::NULL }
+        Val::new(word as usize, WORD, 0)
     }
 
     /// A value of a type of fixed length that is passed by reference.
     pub fn fixed(bytes: &'a [u8]) -> Self {
-        Val { word: bytes.as_ptr() as usize, len: bytes.len() as u32, form: Form::Fixed, ..Val::NULL }
+        Val::new(bytes.as_ptr() as usize, FIXED, bytes.len())
     }
 
     /// A `timestamptz`.
@@ -58,35 +66,30 @@ impl<'a> Val<'a> {
     /// # Safety
     /// `datum` is a value of a type with that length and way of passing, and lasts for `'a`, as does the current
     /// memory context.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn from_datum(datum: pg_sys::Datum, type_len: i16, by_value: bool) -> Self {
-        let word = datum.value();
+        let (word, start) = (datum.value(), datum.cast_mut_ptr::<pg_sys::varlena>());
         // SAFETY: the caller's promise.
         unsafe {
             match type_len {
-                2 if by_value => Val::word(word as i16 as i64),
-                4 if by_value => Val::word(word as i32 as i64),
-                1 if by_value => Val::word(word as i8 as i64),
-                _ if by_value => Val::word(word as i64),
-                -1 => {
-                    let mut flat = datum.cast_mut_ptr::<pg_sys::varlena>();
-                    if varlena::varatt_is_1b_e(flat) || varlena::varatt_is_4b_c(flat) {
-                        flat = pg_sys::pg_detoast_datum_packed(flat);
-                    }
-                    let (header, size) = match varlena::varatt_is_1b(flat) {
-                        true => (1, varlena::varsize_1b(flat)),
-                        false => (4, varlena::varsize_4b(flat)),
-                    };
-                    Val {
-                        word: flat as usize,
-                        len: size as u32 - header as u32,
-                        header,
-                        form: Form::Varlena,
-                        ..Val::NULL
-                    }
-                }
-                -2 => Val { word, len: libc::strlen(datum.cast_mut_ptr()) as u32 + 1, form: Form::Fixed, ..Val::NULL },
-                _ => Val { word, len: type_len as u32, form: Form::Fixed, ..Val::NULL },
+                1..=8 if by_value => Val::word((word as i64) << (64 - 8 * type_len) >> (64 - 8 * type_len)),
+                -1 if varlena::varatt_is_1b_e(start) || varlena::varatt_is_4b_c(start) => Self::flat(detoast(start)),
+                -1 => Self::flat(start),
+                -2 => Val::new(word, FIXED, libc::strlen(start.cast()) + 1),
+                _ => Val::new(word, FIXED, type_len as usize),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `start` is a value with a header, neither compressed nor out of line.
+    #[inline(always)]
+    unsafe fn flat(start: *mut pg_sys::varlena) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match varlena::varatt_is_1b(start) {
+                true => Val::new(start as usize, SHORT, varlena::varsize_1b(start) - 1),
+                false => Val::new(start as usize, LONG, varlena::varsize_4b(start) - 4),
             }
         }
     }
@@ -98,12 +101,12 @@ impl<'a> Val<'a> {
 
     #[inline]
     pub fn is_null(self) -> bool {
-        self.form == Form::Null
+        self.form() == NULL
     }
 
     #[inline]
     pub fn is_word(self) -> bool {
-        self.form == Form::Word
+        self.form() == WORD
     }
 
     /// 0 for NULL.
@@ -120,10 +123,10 @@ impl<'a> Val<'a> {
     /// The content of a value that is passed by reference; nothing for any other.
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
-        match self.form {
-            Form::Null | Form::Word => &[],
-            // SAFETY: see `Form`.
-            _ => unsafe { slice::from_raw_parts((self.word + self.header as usize) as *const u8, self.len as usize) },
+        match self.form() {
+            NULL | WORD => &[],
+            // SAFETY: that many bytes follow the header.
+            header => unsafe { slice::from_raw_parts((self.word + header as usize) as *const u8, self.shape >> 8) },
         }
     }
 
@@ -132,24 +135,33 @@ impl<'a> Val<'a> {
         (!self.is_null()).then(|| from_server(self.bytes()))
     }
 
-    /// Appends bytes that two values of one type share only if they are stored alike.
+    /// Whether two values of one type are stored alike.
     #[inline]
-    pub fn write_image(self, image: &mut Vec<u8>) {
-        match self.form {
-            Form::Null => image.push(0),
-            Form::Word => {
-                let mut tagged = [1; 9];
-                tagged[1..].copy_from_slice(&self.int().to_le_bytes());
-                image.extend_from_slice(&tagged);
-            }
-            Form::Fixed | Form::Varlena => {
-                let mut tagged = [2; 5];
-                tagged[1..].copy_from_slice(&self.len.to_le_bytes());
-                image.extend_from_slice(&tagged);
-                image.extend_from_slice(self.bytes());
-            }
+    pub fn is_same(self, other: Val) -> bool {
+        match (self.form(), other.form()) {
+            (NULL | WORD, _) | (_, NULL | WORD) => (self.word, self.shape) == (other.word, other.shape),
+            _ => self.bytes() == other.bytes(),
         }
     }
+
+    /// The same for two values that are stored alike, on any server.
+    #[inline(always)]
+    pub fn hash(self, seed: u64) -> u64 {
+        match self.form() {
+            NULL => seed,
+            WORD => xxh3_64_with_seed(&self.int().to_le_bytes(), seed),
+            _ => xxh3_64_with_seed(self.bytes(), seed),
+        }
+    }
+}
+
+/// # Safety
+/// `start` is a value with a header.
+#[cold]
+#[inline(never)]
+unsafe fn detoast(start: *mut pg_sys::varlena) -> *mut pg_sys::varlena {
+    // SAFETY: the caller's promise.
+    unsafe { pg_sys::pg_detoast_datum_packed(start) }
 }
 
 /// Empties a row and keeps its room, for values that borrow from somewhere else.
@@ -179,27 +191,40 @@ impl Block {
         &self.vals
     }
 
+    /// Reads through its memory in order. What another core wrote comes over several times faster that way than value
+    /// by value.
+    pub fn fetch_from_other_core(&mut self) {
+        for chunk in self.arena.iter_allocated_chunks() {
+            // SAFETY: a byte that may be uninitialized is read as such.
+            chunk.iter().step_by(64).for_each(|byte| unsafe { _ = std::ptr::read_volatile(byte) });
+        }
+        std::hint::black_box(self.vals.iter().step_by(4).fold(0, |sum, val| sum ^ val.word));
+    }
+
     /// Copies `val`.
     #[inline]
     pub fn set(&mut self, at: usize, val: Val) {
-        match val.form {
-            Form::Null => self.vals[at] = Val::NULL,
-            Form::Word => self.vals[at] = Val::word(val.int()),
-            Form::Fixed => self.set_fixed(at, val.bytes()),
-            Form::Varlena => self.set_varlena(at, val.bytes()),
+        match val.form() {
+            NULL | WORD => self.vals[at] = Val::new(val.word, val.form(), 0),
+            FIXED => self.set_fixed(at, val.bytes()),
+            _ => self.set_varlena(at, val.bytes()),
         }
+    }
+
+    pub fn repeat(&mut self, from: usize, at: usize) {
+        self.vals[at] = self.vals[from];
     }
 
     #[inline]
     pub fn set_fixed(&mut self, at: usize, bytes: &[u8]) {
-        self.vals[at] = self.store(Form::Fixed, 0, bytes);
+        self.vals[at] = self.store(FIXED, bytes);
     }
 
     #[inline]
     pub fn set_varlena(&mut self, at: usize, bytes: &[u8]) {
-        let val = self.store(Form::Varlena, 4, bytes);
+        let val = self.store(LONG, bytes);
         // SAFETY: `store` left four aligned bytes for the header.
-        unsafe { varlena::set_varsize_4b(val.word as *mut _, val.len as i32 + 4) };
+        unsafe { varlena::set_varsize_4b(val.word as *mut _, bytes.len() as i32 + 4) };
         self.vals[at] = val;
     }
 
@@ -208,13 +233,13 @@ impl Block {
     }
 
     #[inline]
-    fn store(&mut self, form: Form, header: u8, bytes: &[u8]) -> Val<'static> {
+    fn store(&mut self, header: u8, bytes: &[u8]) -> Val<'static> {
         assert!(bytes.len() < (1 << 30) - 4, "a value of a gigabyte or more");
         let layout = alloc::Layout::from_size_align(header as usize + bytes.len(), 8).expect("a small size");
         let start = self.arena.alloc_layout(layout).as_ptr();
         // SAFETY: the allocation has room for header and bytes. It stays in place until `reset` forgets the value.
         unsafe { start.add(header as usize).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        Val { word: start as usize, len: bytes.len() as u32, header, form, borrows: PhantomData }
+        Val::new(start as usize, header, bytes.len())
     }
 }
 

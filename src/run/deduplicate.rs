@@ -45,7 +45,7 @@ fn find_older(merge: Merge) -> Result<(u64, Spool)> {
     let scan = sql(statements::scan(table, layout, "true"));
     let mut suspects = layout.spool();
     let (rows, from) = match KeyHasher::new(layout) {
-        Some(mut hasher) => {
+        Some(hasher) => {
             let key: Vec<_> = layout.key.iter().map(|at| at + 2).collect();
             let (mut seen, mut repeated) = (Seen::new(table.estimated_rows()), Seen::new(0));
             let rows = scan.each(&mut |row| {

@@ -3,7 +3,9 @@ SELECT c.oid::int8, format('%I.%I', n.nspname, c.relname) AS sql, c.relname AS n
        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (tree.leaves || c.oid) AND tgdeferrable) AS has_deferred,
        row_security_active(c.oid) AS has_row_security,
        has_table_privilege(c.oid, 'SELECT') AS may_select,
-       has_table_privilege(c.oid, 'INSERT') AND c.relkind = 'r' AND c.relam = 2 AND NOT (
+       has_table_privilege(c.oid, 'INSERT') AS may_insert,
+       has_table_privilege(c.oid, 'UPDATE') AS may_update,
+       c.relkind = 'r' AND c.relam = 2 AND NOT (
            c.relispartition OR c.relhassubclass OR c.relhasrules OR row_security_active(c.oid)
            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid)
        ) AS is_plain,

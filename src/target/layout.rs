@@ -309,6 +309,14 @@ impl Layout {
             .collect()
     }
 
+    /// The table's number for each field, if a write that bypasses SQL can fill them all.
+    pub fn numbers(&self) -> Option<Vec<i16>> {
+        let number = |field: &Field| {
+            field.stored.as_ref().filter(|s| !s.is_generated && !s.is_always_identity).map(|s| s.number)
+        };
+        self.fields.iter().map(number).collect::<Option<_>>().filter(|_| self.marker.is_none() && !self.is_mixed())
+    }
+
     /// Whether the parts do not all have the same columns.
     pub fn is_mixed(&self) -> bool {
         self.fields.iter().any(|field| field.role == Role::Data && !field.lacking.is_empty())

@@ -6,5 +6,5 @@ mod table;
 pub mod types;
 
 pub use fit::{Fit, fit, plan_columns};
-pub use layout::{Field, Layout, Role, resolve_mode};
+pub use layout::{Layout, Role, resolve_mode};
 pub use table::{Stored, Table};

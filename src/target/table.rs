@@ -21,7 +21,9 @@ pub struct Table {
     pub persistence: char,
     pub has_row_security: bool,
     pub may_select: bool,
-    /// A heap that the role may insert into, with no trigger, rule, policy, parent or child.
+    pub may_insert: bool,
+    pub may_update: bool,
+    /// A heap with no trigger, rule, policy, parent or child.
     pub is_plain: bool,
     pub has_deferred: bool,
     leaves: Vec<u32>,

@@ -100,6 +100,15 @@ impl Batch {
         self.text.len()
     }
 
+    /// Reads through its memory in order. What another core wrote comes over several times faster that way than cell
+    /// by cell.
+    pub fn fetch_from_other_core(&self) {
+        let text = self.text.as_bytes().iter().step_by(64).map(|&byte| u32::from(byte));
+        std::hint::black_box(
+            text.chain(self.cells.iter().step_by(5).map(|span| span.end)).fold(0, |sum, seen| sum ^ seen),
+        );
+    }
+
     pub fn rows(&self) -> usize {
         self.lines.len()
     }

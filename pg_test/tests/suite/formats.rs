@@ -245,3 +245,14 @@ fn each_limit_is_a_setting() {
         s.run("DROP TABLE t");
     }
 }
+
+#[test]
+fn floats_that_meet_exact_numbers_keep_every_digit() {
+    let s = Story::folder(NO_TABLE, "", "key => '{big}', null_keys => true");
+    s.add("a.parquet", fixture("types.parquet")).reload();
+    s.add("b.csv", "big,double\n1,0.10000000000000000001\n").reload();
+    assert_eq!(
+        s.rows("SELECT double FROM t WHERE big > 0 ORDER BY big"),
+        ["0.10000000000000000001", "0.30000000000000004"]
+    );
+}

@@ -86,7 +86,16 @@ impl Sample {
             None => {
                 let usable =
                     DELIMITERS.into_iter().filter(|delimiter| Some(delimiter.as_bytes()[0]) != csv.quote_byte());
-                Sample::choose(usable.map(take).collect(), how)?
+                let mut samples = Vec::new();
+                for sample in usable.map(take) {
+                    // No other delimiter can do better than to give nothing but known names.
+                    let is_certain = sample.width() > 1 && sample.heading.matches == sample.width();
+                    samples.push(sample);
+                    if is_certain {
+                        break;
+                    }
+                }
+                Sample::choose(samples, how)?
             }
         };
         if best.heading.unsure {

@@ -3,6 +3,8 @@
 //! Rows are found by their place, and none is locked before it is written. A row that someone else changed or added
 //! after it was compared is not written, but compared again.
 
+mod direct;
+
 use etl_fetch::{Error, Fault, Result};
 
 use crate::compare::{self, Merge, Plan, Sifted};
@@ -11,11 +13,12 @@ use crate::history::{Change, History};
 use crate::pg::{Spool, sql};
 use crate::target::Role;
 use crate::{rejects, statements};
+pub use direct::can_update_directly;
 
 const MOST_ROUNDS: u32 = 50;
 
 pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
-    let Sifted { passed, missing, scope, is_first_load } = sifted;
+    let Sifted { passed, mut changed, missing, scope, is_first_load } = sifted;
     let mut plan = compare::judge(merge, passed, true, is_first_load)?;
     compare::guard_deletes(merge, &plan, missing.len(), &scope)?;
     let mut writer = Writer::new(merge, history);
@@ -26,8 +29,10 @@ pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
     merge.run.count(|counts| counts.deleted += deleted);
     let mut colliding = None;
     for _ in 0..MOST_ROUNDS {
-        let (deleted, updated) =
-            (writer.write_all(Change::Delete, &plan.deletes)?, writer.write_all(Change::Update, &plan.updates)?);
+        let deleted = writer.write_all(Change::Delete, &plan.deletes)?;
+        let directly =
+            changed.take().map_or(Ok(0), |changed| direct::update(merge, history, &changed, &mut writer.left))?;
+        let updated = directly + writer.write_all(Change::Update, &plan.updates)?;
         let inserted = writer.insert_all(&plan, &mut colliding)?;
         merge.run.count(|counts| {
             *(if is_first_load { &mut counts.duplicates } else { &mut counts.updated }) += updated;

@@ -1,0 +1,60 @@
+//! The shortcut for rows that the sieve found changed: into a plain table they are written by their place, with no join.
+
+use etl_fetch::Result;
+
+use crate::compare::Merge;
+use crate::history::{Change, History};
+use crate::pg::{DirectUpdate, Spool, Val, oid, recycle};
+use crate::settings;
+use crate::spec::Mode;
+
+/// Whether a row that differs from the stored one is to replace it, unless `order_by` says no, and UPDATE would do
+/// nothing else.
+pub fn can_update_directly(Merge { run, table, layout, .. }: Merge) -> bool {
+    let is_counted = |at: usize| {
+        let column = &layout.fields[at].column;
+        column.is_time() || matches!(column.base().oid, oid::INT2 | oid::INT4 | oid::INT8)
+    };
+    let replaces = layout.mode != Mode::InsertNew
+        && layout.order.is_none_or(is_counted)
+        && run.parts.iter().all(|part| part.late_after.is_none());
+    settings::fast_paths() && replaces && table.is_plain && table.may_update && layout.numbers().is_some()
+}
+
+/// Gives the number of rows written. Whatever is in doubt goes to `left`, for SQL to judge.
+pub fn update(Merge { table, layout, .. }: Merge, history: &History, rows: &Spool, left: &mut Spool) -> Result<u64> {
+    let (numbers, unplaced) = (layout.numbers().expect("checked"), layout.follows_same());
+    let (mut doubtful, mut spare) = (layout.spool(), Vec::new());
+    let outcome = history.record(Change::Update, |record| {
+        let mut target = DirectUpdate::new(table.oid, &numbers);
+        rows.each(&mut |row| {
+            let approve = |stored: &[Val]| {
+                let stored = |at: usize| stored[numbers[at] as usize - 1];
+                let rank = |val: Val| (!val.is_null()).then(|| val.int());
+                layout.key.iter().all(|&at| row[at].is_same(stored(at)))
+                    && layout.order.is_none_or(|at| rank(row[at]) >= rank(stored(at)))
+            };
+            let written = |before: &[Val], after: &[Val]| {
+                let mut images = recycle(std::mem::take(&mut spare));
+                [before, after].iter().for_each(|whole| {
+                    images.extend(table.columns.iter().map(|stored| whole[stored.number as usize - 1]))
+                });
+                let recorded = record(&images);
+                spare = recycle(images);
+                recorded
+            };
+            target.update(row[unplaced + 1], row, approve, written).unwrap_or_else(|| {
+                doubtful.push(&row[..unplaced]);
+                Ok(())
+            })
+        })
+    });
+    match outcome {
+        Ok(()) => {}
+        // SQL finds the row at fault.
+        Err(error) if error.fault.is_about_a_row() => doubtful = rows.filter(|_| Ok(true))?,
+        Err(error) => return Err(error),
+    }
+    doubtful.for_each(|row| left.push(&row[..unplaced]));
+    Ok(rows.len() - doubtful.len())
+}
