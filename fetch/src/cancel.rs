@@ -23,16 +23,20 @@ impl Cancel {
 }
 
 /// Waits for the network on the calling thread, in slices, so that a stalled server can be given up at once.
+/// Its clones share their sockets and tasks, also between threads.
+#[derive(Clone)]
 pub struct Waiter {
-    runtime: Option<tokio::runtime::Runtime>,
+    runtime: Arc<Runtime>,
     cancel: Cancel,
 }
+
+struct Runtime(Option<tokio::runtime::Runtime>);
 
 impl Waiter {
     pub fn new(cancel: &Cancel) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|e| Fault::SourceUnavailable.error(format!("could not use the network: {e}")))?;
-        Ok(Self { runtime: Some(runtime), cancel: cancel.clone() })
+        Ok(Self { runtime: Arc::new(Runtime(Some(runtime))), cancel: cancel.clone() })
     }
 
     /// From now on, waits end when `cancel` says so.
@@ -42,13 +46,13 @@ impl Waiter {
 
     /// The task goes on during every wait.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> tokio::task::JoinHandle<()> {
-        self.runtime.as_ref().expect("present until dropped").spawn(task)
+        self.runtime.0.as_ref().expect("present until dropped").spawn(task)
     }
 
     /// `None` when `patience` has run out.
     pub fn wait<T>(&self, patience: Duration, future: impl Future<Output = T>) -> Result<Option<T>> {
         let began = Instant::now();
-        self.runtime.as_ref().expect("present until dropped").block_on(async {
+        self.runtime.0.as_ref().expect("present until dropped").block_on(async {
             let mut future = std::pin::pin!(future);
             while began.elapsed() < patience {
                 self.cancel.check()?;
@@ -61,10 +65,10 @@ impl Waiter {
     }
 }
 
-impl Drop for Waiter {
+impl Drop for Runtime {
     /// A plain drop would wait for a name lookup that hangs.
     fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
+        if let Some(runtime) = self.0.take() {
             runtime.shutdown_background();
         }
     }

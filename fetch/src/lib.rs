@@ -5,7 +5,7 @@
 pub mod cancel;
 pub mod error;
 pub mod format;
-mod http;
+pub mod http;
 mod location;
 pub mod names;
 pub mod postgres;

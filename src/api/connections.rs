@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use etl_fetch::{Fault, Location};
+use etl_fetch::{Fault, Location, http};
 use pgrx::pg_sys;
 
 use super::{Arguments, Reply};
 use crate::source::access;
 use crate::spec::require;
 
-const OF_SERVER: [&str; 4] = ["url", "sslmode", "sslrootcert", "password_required"];
-const OF_MAPPING: [&str; 3] = ["user", "password", "token"];
+const OF_SERVER: [&[&str]; 2] = [&["url", "sslmode", "sslrootcert", "password_required"], http::SERVER_OPTIONS];
+const OF_MAPPING: [&[&str]; 1] = [http::MAPPING_OPTIONS];
 /// These use a file of the server, or its identity.
 const FOR_SUPERUSERS: [&str; 2] = ["sslrootcert", "password_required"];
 
@@ -18,13 +18,13 @@ pub fn validate(mut given: Arguments) -> Reply {
     let options: Vec<String> = given.take::<Option<_>>("options")?.unwrap_or_default();
     let options: BTreeMap<_, _> = options.iter().filter_map(|option| option.split_once('=')).collect();
     let catalog = given.take::<String>("catalog")?.parse::<u32>().unwrap_or(0).into();
-    let valid: &[&str] = match catalog {
-        pg_sys::ForeignServerRelationId => &OF_SERVER,
-        pg_sys::UserMappingRelationId => &OF_MAPPING,
-        _ => &[],
+    let valid = match catalog {
+        pg_sys::ForeignServerRelationId => OF_SERVER.concat(),
+        pg_sys::UserMappingRelationId => OF_MAPPING.concat(),
+        _ => Vec::new(),
     };
     if let Some(name) = options.keys().find(|name| !valid.contains(name)) {
-        return Err(match OF_MAPPING.contains(name) {
+        return Err(match OF_MAPPING.concat().contains(name) {
             true => Fault::BadArgument
                 .error(format!("option \"{name}\" belongs in the user mapping"))
                 .detail("Everyone can read the options of a server."),

@@ -25,6 +25,7 @@ fn connection(server: Server) -> Result<Connection> {
     Ok(Connection {
         url: Location::parse(server.options.get("url").map_or("", String::as_str))?,
         options: server.options,
+        tokens: Default::default(),
     })
 }
 

@@ -1,22 +1,22 @@
 //! One file at an HTTP or HTTPS address.
 
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
-use reqwest::header::{self, HeaderMap, HeaderValue};
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Access, Download, Entry, Listing, Sink, Store};
-use crate::http::{self, Response};
+use crate::http::header::{self, HeaderValue};
+use crate::http::{Client, Request, Response, Service, StatusCode};
 use crate::{Cancel, Fault, Result};
 
 pub struct Http {
     url: Url,
-    access: Access,
+    client: Client,
 }
 
 impl Http {
     pub fn new(url: &Url, access: Access) -> Self {
-        Self { url: url.clone(), access }
+        Self { url: url.clone(), client: Client::new(access, Service::default()) }
     }
 
     /// Ends every tag, since a validator means nothing at another URL.
@@ -52,15 +52,15 @@ impl Store for Http {
     }
 
     fn open(&self, entry: &Entry, unless: Option<&str>, cancel: &Cancel) -> Result<Option<Box<dyn Download>>> {
-        let mut headers = HeaderMap::new();
+        let mut request = Request::get(self.url.clone());
         if let Some(validator) = unless.and_then(|tag| tag.strip_suffix(&self.suffix())) {
             let is_date = DateTime::parse_from_rfc2822(validator).is_ok();
             let name = if is_date { header::IF_MODIFIED_SINCE } else { header::IF_NONE_MATCH };
-            headers.extend(HeaderValue::from_str(validator).map(|value| (name, value)));
+            request.headers.extend(HeaderValue::from_str(validator).map(|value| (name, value)));
         }
-        let response = http::get(&self.url, &headers, &self.access, cancel)?;
-        match response.is_not_modified() {
-            true if headers.is_empty() => Err(Fault::SourceRefused
+        let response = self.client.send(&request, cancel)?.ok()?;
+        match response.status() == StatusCode::NOT_MODIFIED {
+            true if request.headers.is_empty() => Err(Fault::SourceRefused
                 .error(format!("cannot fetch \"{}\": the server answered 304 to a plain request", entry.path))),
             true => Ok(None),
             false => Ok(Some(Box::new(Body { entry: self.describe(&entry.path, &response), response }))),

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
+use crate::http::TokenCache;
 use crate::{Cancel, Error, Fault, Location, Result};
 pub use local::LocalFile;
 
@@ -16,6 +17,8 @@ pub use local::LocalFile;
 pub struct Connection {
     pub url: Location,
     pub options: BTreeMap<String, String>,
+    /// Where OAuth tokens are kept, and who hears of new ones.
+    pub tokens: TokenCache,
 }
 
 /// What a store may do, and with whose credentials.
@@ -35,6 +38,24 @@ impl Access {
 
     pub(crate) fn connection_for(&self, location: &Location) -> Option<&Connection> {
         self.connection.as_ref().filter(|connection| location.is_under(&connection.url))
+    }
+
+    pub(crate) fn option(&self, name: &str) -> Option<&str> {
+        self.connection.as_ref()?.options.get(name).map(String::as_str)
+    }
+
+    /// Verifies a server by the system's authorities, or by those in the connection's `sslrootcert` alone.
+    pub(crate) fn tls(&self) -> Result<native_tls::TlsConnector> {
+        let failed = |error: &dyn std::fmt::Display| Fault::BadArgument.error(format!("could not set up TLS: {error}"));
+        let mut builder = native_tls::TlsConnector::builder();
+        if let Some(path) = self.option("sslrootcert") {
+            let pem = std::fs::read(path).map_err(|error| failed(&format!("sslrootcert \"{path}\": {error}")))?;
+            for certificate in native_tls::Certificate::stack_from_pem(&pem).map_err(|error| failed(&error))? {
+                builder.add_root_certificate(certificate);
+            }
+            builder.disable_built_in_roots(true);
+        }
+        builder.build().map_err(|error| failed(&error))
     }
 }
 
