@@ -30,6 +30,7 @@ WITH history AS MATERIALIZED (
     WHERE etl._is_mine(p.owner) OR pg_has_role('pg_monitor', 'USAGE')
 ), judged AS MATERIALIZED (
     SELECT h.*, a.due_at, a.retry_at, a.paused, r.step, r.files, r.bytes, r.rows, r.blocked_by,
+           CASE WHEN h.is_mine THEN w.shown END AS watermark, w.state #>> '{floor,waiting,held_by}' AS held_by,
            CASE WHEN NOT r.is_lost THEN r.pid END AS pid,
            CASE WHEN r.is_lost THEN 'the process of the last run ended before the run did'
                 WHEN h.failed_run IS NOT NULL THEN (
@@ -46,17 +47,18 @@ WITH history AS MATERIALIZED (
            END AS delay
     FROM history h
     LEFT JOIN etl._agenda a ON a.pipeline_id = h.id
+    LEFT JOIN etl._current_watermarks w ON w.pipeline_id = h.id
     LEFT JOIN etl._running() r ON r.pipeline_id = h.id
 )
 SELECT name AS pipeline,
        CASE WHEN pid IS NOT NULL THEN 'running' WHEN paused THEN 'paused' WHEN failure IS NOT NULL THEN 'failing'
             WHEN delay IS NOT NULL THEN 'overdue' WHEN run_id IS NULL THEN 'new' ELSE 'ok' END AS state,
        paused IS TRUE OR num_nonnulls(failure, delay) = 0 AS healthy,
-       last_success, due_at AS next_run,
-       NULL::text AS watermark,
+       last_success, due_at AS next_run, watermark,
        nullif(concat_ws('; ',
            'the run waits for a lock of process ' || nullif(array_to_string(blocked_by, ', '), ''),
-           failure, CASE WHEN paused IS NOT TRUE THEN delay END), '') AS reason,
+           failure, CASE WHEN paused IS NOT TRUE THEN delay END,
+           'runs read rows again until a transaction of the source ends: ' || held_by), '') AS reason,
        paused IS NOT TRUE AND delay IS NOT NULL AS overdue,
        owner, run_id AS last_run_id, last_data, CASE WHEN NOT paused THEN retry_at END AS retry_at,
        pid, step, files, bytes, rows
@@ -69,7 +71,7 @@ COMMENT ON COLUMN etl.status.healthy IS 'False if it is failing or overdue, even
 COMMENT ON COLUMN etl.status.last_success IS 'When the last run began that had no range and did not fail.';
 COMMENT ON COLUMN etl.status.next_run IS 'When it is next due, by its cron line, a watched table or a retry.';
 COMMENT ON COLUMN etl.status.watermark IS 'How far its cursor has been read. Only members of its owner see it.';
-COMMENT ON COLUMN etl.status.reason IS 'What holds it back: a failure, a lock, a missing scheduler or a quiet source.';
+COMMENT ON COLUMN etl.status.reason IS 'What holds it back: a failure, a lock, a missing scheduler, a quiet source or an open transaction there.';
 COMMENT ON COLUMN etl.status.overdue IS 'Whether a run or new data is late, whatever the state.';
 COMMENT ON COLUMN etl.status.owner IS 'The role with whose rights it runs.';
 COMMENT ON COLUMN etl.status.last_run_id IS 'Its last run in etl.runs, other than an undo.';

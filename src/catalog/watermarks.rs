@@ -14,11 +14,11 @@ pub fn read<T: DeserializeOwned>(pipeline_id: i64) -> Option<T> {
     catalog("SELECT state FROM etl._current_watermarks WHERE pipeline_id = $1::int8").arg(pipeline_id).values().pop()
 }
 
-/// For whoever may see the pipeline's state.
+/// It is a value of the source, so only for members of the pipeline's owner.
 pub fn shown(pipeline: &str) -> Result<Option<String>> {
     let shown = catalog(
         "SELECT w.shown FROM etl._pipelines p LEFT JOIN etl._current_watermarks w ON w.pipeline_id = p.id
-         WHERE p.name = $1 AND (pg_has_role($2::oid, p.owner::oid, 'MEMBER') OR pg_has_role($2::oid, 'pg_monitor', 'USAGE'))",
+         WHERE p.name = $1 AND pg_has_role($2::oid, p.owner::oid, 'MEMBER')",
     );
     let found = shown.arg(pipeline).arg(pg::current_role().to_u32()).values().pop();
     found.ok_or_else(|| super::pipelines::unknown(pipeline))

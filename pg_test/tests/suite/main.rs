@@ -1,6 +1,7 @@
 //! Every test that needs a server, a module per topic. They share one cluster, and each has a database of its own.
 
 mod backfill;
+mod busy_source;
 mod chains;
 mod checks;
 mod columns;
@@ -20,6 +21,7 @@ mod latest_writers;
 mod loader;
 mod loader_watch;
 mod manual;
+mod mariadb;
 mod model;
 mod modes;
 mod native_values;
@@ -28,6 +30,8 @@ mod partitions;
 mod pg_cron;
 mod pipelines;
 mod promises;
+mod queries;
+mod remote;
 mod schedules;
 mod shaping;
 mod status;

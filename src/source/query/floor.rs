@@ -13,6 +13,8 @@ use crate::pg::sql;
 #[derive(Deserialize)]
 pub struct Transaction {
     id: String,
+    /// For a user to find it by.
+    name: String,
     is_prepared: bool,
     is_own: bool,
     /// `None` if the role may not see it.
@@ -41,6 +43,8 @@ pub struct Floor {
 struct Rise {
     to: i64,
     after: Vec<String>,
+    /// The names of those that a later run still found open. `etl.status` shows them.
+    held_by: Option<String>,
 }
 
 /// What a run saw of the source, in this order.
@@ -72,7 +76,8 @@ impl Floor {
             // One that is gone may live on as a prepared transaction, under another name.
             let is_one_gone = rise.after.iter().any(|id| seen.open.iter().all(|open| open.id != *id));
             let left = seen.open.iter().filter(|open| rise.after.contains(&open.id) || is_one_gone && open.is_prepared);
-            rise.after = left.map(|open| open.id.clone()).collect();
+            let (ids, names): (_, Vec<_>) = left.map(|open| (open.id.clone(), &*open.name)).unzip();
+            (rise.after, rise.held_by) = (ids, Some(names.join(", ")).filter(|names| !names.is_empty()));
             if had_ended || seen.is_read_fresh && rise.after.is_empty() {
                 position = position.max(Some(rise.to));
             }
@@ -97,7 +102,7 @@ impl Floor {
         if seen.is_read_fresh {
             position = position.max(holders.iter().map(bound).fold(Some(to), Option::min));
         }
-        let next = Rise { to, after: holders.iter().map(|open| open.id.clone()).collect() };
+        let next = Rise { to, after: holders.iter().map(|open| open.id.clone()).collect(), held_by: None };
         Floor { position, waiting: waiting.into_iter().chain([next]).find(|rise| Some(rise.to) > position) }
     }
 }

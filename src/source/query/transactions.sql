@@ -17,7 +17,8 @@ open AS (
     GROUP BY pid, virtualtransaction
     HAVING bool_or(locktype IN ('virtualxid', 'transactionid') AND mode = 'ExclusiveLock')
 )
-SELECT o.id, o.pid IS NULL AS is_prepared, is_own, (extract(epoch FROM a.xact_start) * 1000000)::int8 AS began,
+SELECT o.id, coalesce('process ' || o.pid, 'prepared transaction ' || o.id) AS name,
+       o.pid IS NULL AS is_prepared, is_own, (extract(epoch FROM a.xact_start) * 1000000)::int8 AS began,
        -- What this transaction has written so far, it sees.
        CASE WHEN is_own THEN EXISTS (SELECT FROM held WHERE relkind = 'S') ELSE has_written END AS may_hold_id,
        writes_source AND NOT is_own AS writes_source,
