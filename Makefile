@@ -8,6 +8,8 @@
 #                  SETTINGS=tuned    default, for PostgreSQL's own
 #                  REPEATS=3
 #                  BASELINE=on       off times pg_etl alone
+# make soak      strikes runs with faults for ROUNDS=1000 from SEED=1, and makes RUNS=10000 on one connection
+# make freeze    keeps the install script of a release: see sql/upgrade/README.md
 # make cluster   keeps a throwaway cluster up until Ctrl-C; PROFILE=release, SET="work_mem=1GB jit=off", RUN=command
 
 PG_CONFIG ?= pg_config
@@ -28,7 +30,7 @@ export FILE KEY RUN
 cargo_profile = --profile $(patsubst debug,dev,$(PROFILE))
 major = $$('$(PG_CONFIG)' --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
 
-.PHONY: build extension loader packages test-packages demo test lint install bench cluster
+.PHONY: build extension loader packages test-packages demo test lint install bench soak freeze cluster
 .NOTPARALLEL:
 
 build: extension loader
@@ -63,6 +65,12 @@ install: build
 
 bench: extension $(if $(ROW),$(if $(filter 12 all,$(ROW)),loader),loader)
 	cargo run --release -p pg_test --bin bench
+
+soak: test-packages extension
+	ROUNDS=$(or $(ROUNDS),1000) RUNS=$(or $(RUNS),10000) cargo test -p pg_test --test suite -- --nocapture $(or $(T),soak:: endurance::)
+
+freeze:
+	@scripts/freeze.sh
 
 cluster: extension
 	@scripts/cluster.sh $(addprefix -c ,$(SET)) scripts/hold.sh

@@ -87,16 +87,22 @@ impl Cluster {
 
     /// Stops the server in a mode of pg_ctl's, calls `meanwhile`, and starts it again. `immediate` is a crash.
     pub fn restart(&self, mode: &str, meanwhile: impl FnOnce()) {
-        let (data, port) = (self.home.join("data"), format!("-p {}", self.port));
-        let owner = data.metadata().unwrap();
+        let port = format!("-p {}", self.port);
         let pg_ctl = |arguments: &[&str]| {
-            let mut command = self.command(Path::new("pg_ctl"));
-            command.args(arguments).env("PGDATA", &data).current_dir(&self.home).uid(owner.uid()).gid(owner.gid());
+            let mut command = self.as_owner("pg_ctl");
+            command.args(arguments).env("PGDATA", self.home.join("data"));
             assert!(command.stdout(Stdio::null()).status().unwrap().success(), "{}", self.log());
         };
         pg_ctl(&["stop", "-m", mode]);
         meanwhile();
         pg_ctl(&["start", "-l", "server.log", "-o", &port]);
+    }
+
+    /// A program that runs in `home`, as the user of the server.
+    pub fn as_owner(&self, program: &str) -> Command {
+        let (mut command, owner) = (self.command(Path::new(program)), self.home.join("server.log").metadata().unwrap());
+        command.current_dir(&self.home).uid(owner.uid()).gid(owner.gid());
+        command
     }
 
     /// What the server has logged so far.

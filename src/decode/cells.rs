@@ -77,7 +77,12 @@ impl Feed for CellFeed<'_> {
         let (recycle, spare) = mpsc::channel();
         let column = |wanted: &Wanted| ColumnJob {
             offer: wanted.offer,
-            converter: Converter::new(wanted, &offers[wanted.offer].spelling, &options.timezone),
+            // Strictness guards a type that was inferred, and such a source declares its own.
+            converter: Converter::new(
+                &Wanted { is_chosen: wanted.is_chosen && self.known.is_none(), ..wanted.clone() },
+                &offers[wanted.offer].spelling,
+                &options.timezone,
+            ),
             must_be_null: self.is_sampled && wanted.awaits_values,
         };
         let job = Job {

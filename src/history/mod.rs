@@ -3,6 +3,7 @@
 //! A run into an empty table keeps no rows. All that undoing it needs is a digest, to tell whether they are still as
 //! it left them.
 
+mod digest;
 mod images;
 mod pack;
 mod read;
@@ -14,9 +15,10 @@ use etl_fetch::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::versions;
-use crate::compare::{Merge, RowHasher};
+use crate::compare::Merge;
 use crate::pg::{self, Column, RowSink, Val};
 use crate::spec::choices;
+use digest::Digester;
 pub use pack::{Packer, Unpacker};
 pub use read::{as_of, changes};
 pub use undo::undo;
@@ -49,7 +51,7 @@ pub struct History {
     description: Option<Description>,
     columns: Vec<Column>,
     pieces: Cell<i64>,
-    hasher: RowHasher,
+    hasher: Digester,
     digest: Cell<u64>,
 }
 
@@ -72,7 +74,7 @@ impl History {
             was_empty: table.is_empty(),
             run_id: run.id,
             description,
-            hasher: digest_hasher(columns.len()),
+            hasher: Digester::new(&columns),
             columns,
             pieces: Cell::new(0),
             digest: Cell::new(0),
@@ -130,9 +132,4 @@ impl History {
     pub fn description(&self) -> Option<Description> {
         Some(Description { digest: self.was_empty.then(|| self.digest.get()), ..self.description.clone()? })
     }
-}
-
-/// A digest is the sum of these hashes of a table's rows, so their order does not count.
-fn digest_hasher(columns: usize) -> RowHasher {
-    RowHasher::new(columns, 0)
 }

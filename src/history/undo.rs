@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use etl_fetch::{Error, Fault, Result};
 
 use super::images::{Images, of_table};
-use super::{Change, History, digest_hasher};
+use super::{Change, Digester, History};
 use crate::catalog::targets::Registered;
 use crate::catalog::versions::{self, Version};
 use crate::catalog::{pipelines, runs};
@@ -129,8 +129,8 @@ fn take_back(merge: Merge, history: &History, version: &Version, images: &Images
 fn first_load(merge: Merge, images: &Images, digest: u64) -> Option<Spool> {
     let columns = images.description.columns.iter().map(|(name, sql_type)| format!("t.{}::{sql_type}", quoted(name)));
     let (table, mut by_age) = (&merge.table.sql, BTreeMap::<i64, u64>::new());
-    let hasher = digest_hasher(images.description.columns.len());
     let scan = sql(format!("SELECT age(t.xmin), {} FROM {table} t", list(columns, ", ")));
+    let hasher = Digester::new(&pg::attempt(|| Ok(scan.columns())).ok()?[1..]);
     let add = &mut |row: &[Val]| {
         let sum = by_age.entry(row[0].int()).or_default();
         *sum = sum.wrapping_add(hasher.hash(row[1..].iter().copied()));

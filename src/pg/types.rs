@@ -65,6 +65,14 @@ impl Column {
         category as u8 == b'S'
     }
 
+    /// Whether a stored value has OIDs in it that a restore changes: it is of a user's enum, row, range or array type.
+    pub fn holds_oids(&self) -> bool {
+        let base = self.base().oid;
+        // SAFETY: catalog look-ups.
+        base.to_u32() >= pg_sys::FirstNormalObjectId
+            && unsafe { pg_sys::get_typtype(base) as u8 != b'b' || pg_sys::get_element_type(base) != Oid::INVALID }
+    }
+
     pub fn is_time(&self) -> bool {
         matches!(self.base().oid, oid::DATE | oid::TIMESTAMP | oid::TIMESTAMPTZ)
     }

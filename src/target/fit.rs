@@ -190,6 +190,10 @@ fn create(run: &Run, columns: &[Column]) -> Result<Table> {
     if !partition.is_empty() && !key.starts_with(&partition) {
         sql(plain_index(&partition)).run();
     }
+    if Table::describe(table.oid)?.primary_key().is_empty() {
+        // Or else, once it is in a publication, no row of it could be updated or deleted.
+        sql(format!("ALTER TABLE {name} REPLICA IDENTITY FULL")).run();
+    }
     Table::describe(table.oid)
 }
 

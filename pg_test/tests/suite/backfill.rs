@@ -20,7 +20,9 @@ fn march(rows: usize) -> String {
 }
 
 fn every_hour(from: &str, to: &str) -> String {
-    format!("{STAMPED}; INSERT INTO s SELECT row_number() OVER (), at FROM generate_series(timestamptz '{from}', '{to}', '1 hour') at")
+    format!(
+        "{STAMPED}; INSERT INTO s SELECT row_number() OVER (), at FROM generate_series(timestamptz '{from}', '{to}', '1 hour') at"
+    )
 }
 
 at_both_sites! {

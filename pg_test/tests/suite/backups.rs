@@ -13,8 +13,24 @@ use crate::sync::{connect, other_cluster};
 const PIPELINES: [&str; 7] = ["leads", "events", "days", "by_id", "by_time", "remote", "once"];
 const BACKFILL: &str = "CALL etl.backfill('days', '2025-03-01', '2025-03-04')";
 const SHOWN: [&str; 19] = [
-    "etl.pipelines", "etl.loaded_files", "etl.runs", "etl.versions", "etl.rejects", "etl.checks", "etl.schedules", "etl.dashboards",
-    "etl.latest_views", "etl.status", "leads", "events", "days", "by_id", "by_time", "remote", "latest", "totals",
+    "etl.pipelines",
+    "etl.loaded_files",
+    "etl.runs",
+    "etl.versions",
+    "etl.rejects",
+    "etl.checks",
+    "etl.schedules",
+    "etl.dashboards",
+    "etl.latest_views",
+    "etl.status",
+    "leads",
+    "events",
+    "days",
+    "by_id",
+    "by_time",
+    "remote",
+    "latest",
+    "totals",
     "etl.as_of(NULL::leads, 1)",
 ];
 
@@ -54,7 +70,11 @@ impl Estate {
         slow.run("BEGIN; INSERT INTO s (v) VALUES ('late')");
         remote.run("INSERT INTO s (v) VALUES ('c')");
 
-        folder.write_at("leads/1.csv", "2025-01-01", csv("id,mood,moods,at", LARGE, |id| format!("{id},glad,{{sad}},1")));
+        folder.write_at(
+            "leads/1.csv",
+            "2025-01-01",
+            csv("id,mood,moods,at,gone", LARGE, |id| format!("{id},glad,{{sad}},1,false")),
+        );
         folder.write("events/1.csv", "id,at\n1,1\n1,2\n2,1\n");
         folder.write("days.csv", "id,day\n1,2025-03-01\n2,2025-03-02\n3,2025-03-03\n");
         let ann = db.connect_as("ann");
@@ -71,9 +91,16 @@ impl Estate {
              SELECT etl.create_pipeline('once', etl.query('TABLE s', import => 'once'), 'once', key => '{{id}}');
              SELECT etl.create_pipeline('chained', etl.query('SELECT count(*) FROM events'), 'chained', mode => 'replace', max_delete => 1)"
         ));
-        PIPELINES.iter().filter(|name| **name != "days").for_each(|name| ann.run(format!("SELECT etl.reload('{name}')")));
+        PIPELINES
+            .iter()
+            .filter(|name| **name != "days")
+            .for_each(|name| ann.run(format!("SELECT etl.reload('{name}')")));
         ann.error(BACKFILL).is("23514");
-        folder.write_at("leads/2.csv", "2025-01-02", "id,mood,moods,at,gone\n1,sad,{},2,false\n2,,,5,true\nx,,,1,false\n");
+        folder.write_at(
+            "leads/2.csv",
+            "2025-01-02",
+            "id,mood,moods,at,gone\n1,sad,{},2,false\n2,,,5,true\nx,,,1,false\n",
+        );
         ann.run(format!(
             "SELECT etl.reload('leads'); ALTER TABLE days DROP CONSTRAINT few;
              SELECT etl.create_latest_view('latest', 'events', '{{id}}', 'at');
@@ -92,7 +119,11 @@ impl Estate {
         }
         ann.run(BACKFILL);
         assert!(ann.notices()[0].message.contains("from window 3 of 3"));
-        let changes = || PIPELINES.map(|name| ann.one(format!("SELECT inserted + updated + deleted FROM etl.reload('{name}')"))).join(" ");
+        let changes = || {
+            PIPELINES
+                .map(|name| ann.one(format!("SELECT inserted + updated + deleted FROM etl.reload('{name}')")))
+                .join(" ")
+        };
         assert_eq!(changes(), "0 0 0 0 0 0 0");
 
         self.slow.run("COMMIT");
@@ -102,13 +133,16 @@ impl Estate {
         assert_eq!(["latest", "totals", "chained"].map(|name| ann.table(name).join(" ")), ["1|2 2|7", "4", "4"]);
         ann.run("INSERT INTO s VALUES (DEFAULT); DELETE FROM once WHERE id = 1");
         assert_eq!([changes(), changes()], ["0 0 0 1 1 1 1", "0 0 0 0 0 0 0"]);
-        assert_eq!(["by_id", "by_time", "remote"].map(|name| ann.table(name)), [ann.table("s"), ann.table("s"), self.remote.table("s")]);
+        assert_eq!(
+            ["by_id", "by_time", "remote"].map(|name| ann.table(name)),
+            [ann.table("s"), ann.table("s"), self.remote.table("s")]
+        );
         self.folder.write("events/3.csv", "id,at\n3,1\n4,1\n");
         ann.error("SELECT etl.reload('events')").is("ET303");
 
         self.folder.write("leads/3.csv", "id,mood,moods,at,gone\n2,glad,{},4,false\n3,sad,{},4,false\n");
         assert_eq!(counts(&ann, "etl.reload('leads')"), "1 updated, 1 stale");
-        assert_eq!(ann.one("SELECT deleted, version FROM etl.undo(1)"), format!("{}|4", LARGE - 1));
+        assert_eq!([ann.one("SELECT version FROM etl.undo(1)"), ann.one("SELECT count(*) FROM leads")], ["4", "0"]);
     }
 
     /// Into a new cluster that has the roles.
@@ -140,7 +174,16 @@ fn a_promoted_standby_keeps_everything() {
         let (data, primary) = (standby.home.join("data"), estate.db.url());
         let settings = fs::read(data.join("postgresql.conf")).unwrap();
         fs::remove_dir_all(&data).unwrap();
-        succeed(standby.as_owner("pg_basebackup").args(["-D", "data", "-R", "-c", "fast", "--no-sync", "-d", &primary]));
+        succeed(standby.as_owner("pg_basebackup").args([
+            "-D",
+            "data",
+            "-R",
+            "-c",
+            "fast",
+            "--no-sync",
+            "-d",
+            &primary,
+        ]));
         fs::write(data.join("postgresql.conf"), settings).unwrap();
     });
     // The primary fails in the middle of a run, whose rows have reached the standby.
@@ -162,9 +205,12 @@ fn a_promoted_standby_keeps_everything() {
 fn pg_upgrade_keeps_everything() {
     let (estate, new) = (Estate::new(), Cluster::start(&[]));
     let old = estate.db.cluster().clone();
-    let bin = |cluster: &Arc<Cluster>| cluster.connect("postgres").one("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
+    let bin =
+        |cluster: &Arc<Cluster>| cluster.connect("postgres").one("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
     let mut upgrade = new.as_owner("pg_upgrade");
-    upgrade.args(["-b", &bin(&old), "-B", &bin(&new), "-U", "postgres", "--no-sync", "-D", "data", "-d"]).arg(old.home.join("data"));
+    upgrade
+        .args(["-b", &bin(&old), "-B", &bin(&new), "-U", "postgres", "--no-sync", "-D", "data", "-d"])
+        .arg(old.home.join("data"));
     upgrade.args(["-p", &old.port.to_string(), "-P", &new.port.to_string()]).env_remove("PGHOST");
     old.restart("fast", || new.restart("fast", || drop(succeed(&mut upgrade))));
     estate.goes_on_in(&new);
@@ -178,7 +224,9 @@ fn dropping_the_extension_leaves_the_targets() {
     db.error("DROP EXTENSION pg_etl").is("2BP01").says(&["server crm"]);
     db.run("DROP EXTENSION pg_etl CASCADE; DROP SCHEMA etl");
     assert!(targets() == before);
-    ann.run("INSERT INTO events VALUES (1, 9); UPDATE leads SET at = 3; REFRESH MATERIALIZED VIEW totals; DROP TABLE days");
+    ann.run(
+        "INSERT INTO events VALUES (1, 9); UPDATE leads SET at = 3; REFRESH MATERIALIZED VIEW totals; DROP TABLE days",
+    );
     assert_eq!(ann.table("latest"), ["1|9", "2|1"]);
     db.run("CREATE EXTENSION pg_etl");
     assert_eq!(counts(&ann, "etl.upsert('once', 's')"), "2 unchanged");

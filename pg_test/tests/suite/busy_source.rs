@@ -24,9 +24,14 @@ fn write(db: &Db, writer: u64, updates: bool) {
                  WHERE id = (SELECT max(id) FROM market_leads WHERE writer = {writer} AND id % 20 = {})",
                 rng.u8(..20)
             ),
-            false => format!("INSERT INTO market_leads (writer) SELECT {writer} FROM generate_series(1, {})", rng.u8(1..4)),
+            false => {
+                format!("INSERT INTO market_leads (writer) SELECT {writer} FROM generate_series(1, {})", rng.u8(1..4))
+            }
         };
-        db.run(format!("BEGIN; {before}; {change}; {after}; {}", if rng.u8(..10) == 0 { "ROLLBACK" } else { "COMMIT" }));
+        db.run(format!(
+            "BEGIN; {before}; {change}; {after}; {}",
+            if rng.u8(..10) == 0 { "ROLLBACK" } else { "COMMIT" }
+        ));
     }
 }
 
@@ -77,7 +82,10 @@ fn story(options: &str) {
         let runs = s.one(format!("SELECT count(*) FROM etl.runs WHERE pipeline = '{cursor}'"));
         println!("{options} by {cursor}: of {} rows, {runs} runs lost 0, and `cursor > last value` {lost}", rows.len());
         assert_ne!(lost, "0", "the writers never committed late");
-        let floor_rose = format!("SELECT min(rows_read) < {} / 2 FROM (SELECT rows_read FROM etl.runs WHERE pipeline = '{cursor}' ORDER BY run_id DESC LIMIT 2) last", rows.len());
+        let floor_rose = format!(
+            "SELECT min(rows_read) < {} / 2 FROM (SELECT rows_read FROM etl.runs WHERE pipeline = '{cursor}' ORDER BY run_id DESC LIMIT 2) last",
+            rows.len()
+        );
         assert_eq!(s.one(floor_rose), "t", "every run read everything");
     }
 }

@@ -29,7 +29,10 @@ fn usage(db: &Db) -> Usage {
     let number = |sql: &str| db.one(sql).parse().unwrap();
     let rows = |tables: &str| {
         let count = "(xpath('//count/text()', query_to_xml('SELECT count(*) FROM ' || oid::regclass, false, false, '')))[1]::text::int";
-        db.connect().one(format!("SELECT sum({count}) FROM pg_class WHERE relkind = 'r' AND NOT relisshared AND {tables}")).parse().unwrap()
+        db.connect()
+            .one(format!("SELECT sum({count}) FROM pg_class WHERE relkind = 'r' AND NOT relisshared AND {tables}"))
+            .parse()
+            .unwrap()
     };
     Usage {
         contexts_kb: number("SELECT sum(used_bytes)::int / 1024 FROM pg_backend_memory_contexts"),
@@ -53,7 +56,11 @@ fn thousands_of_runs_leave_a_connection_as_it_was() {
     s.run("SET etl.keep_runs = 5; CREATE TABLE here (id serial, v text); CREATE TABLE file (id int PRIMARY KEY, v text CHECK (v <> 'bad'))");
     let sources = [
         ("file", s.path(), BY_ID),
-        ("url", format!("'{}'", http.url("/a.csv")), "mode => 'replace', transform => 'SELECT id, upper(v) AS v FROM incoming'"),
+        (
+            "url",
+            format!("'{}'", http.url("/a.csv")),
+            "mode => 'replace', transform => 'SELECT id, upper(v) AS v FROM incoming'",
+        ),
         ("local", "etl.query('TABLE here', cursor => 'id')".into(), "mode => 'append'"),
         ("remote", s.query("TABLE s", "cursor => 'id'"), BY_ID),
         ("slow", "etl.query('SELECT 1 AS id, pg_sleep(60)::text AS v')".into(), BY_ID),
@@ -88,5 +95,8 @@ fn thousands_of_runs_leave_a_connection_as_it_was() {
     let after = usage(&s);
     println!("After {} runs: {before:?}\nAfter {} more: {after:?}", warm_up * 10, cycles * 10);
     assert!(after.private_kb < before.private_kb + 4096 && after.contexts_kb < before.contexts_kb + 256);
-    assert_eq!([after.open_files, after.catalog_rows, after.state_rows], [before.open_files, before.catalog_rows, before.state_rows]);
+    assert_eq!(
+        [after.open_files, after.catalog_rows, after.state_rows],
+        [before.open_files, before.catalog_rows, before.state_rows]
+    );
 }

@@ -1,12 +1,14 @@
 //! Every test that needs a server, a module per topic. They share one cluster, and each has a database of its own.
 
 mod backfill;
+mod backups;
 mod busy_source;
 mod chains;
 mod checks;
 mod columns;
 mod dashboards;
 mod deletes;
+mod endurance;
 mod fast_paths;
 mod files;
 mod formats;
@@ -32,10 +34,13 @@ mod pipelines;
 mod promises;
 mod queries;
 mod remote;
+mod replication;
 mod schedules;
 mod shaping;
+mod soak;
 mod status;
 mod story;
 mod sync;
+mod upgrade;
 mod urls;
 mod watermarks;

@@ -2,7 +2,6 @@
 
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, chown};
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use pg_test::{Cluster, Folder, eventually};
@@ -16,14 +15,13 @@ struct MariaDb {
 }
 
 impl MariaDb {
-    /// It runs as the user of `cluster`, has that one's password for `etl`, and logs each statement.
+    /// It runs as the user of `cluster`, and has that one's password for `etl`.
     fn start(cluster: &Cluster) -> MariaDb {
         let (folder, owner) = (cluster.folder(), cluster.home.metadata().unwrap());
         chown(folder.to_string(), Some(owner.uid()), None).unwrap();
         let command = |program: &str| {
-            let mut command = Command::new(program);
+            let mut command = cluster.as_owner(program);
             command.args(["--no-defaults", &format!("--datadir={folder}/data"), "--innodb-log-file-size=4M"]);
-            command.current_dir(folder.to_string()).uid(owner.uid()).gid(owner.gid());
             command.stdout(Stdio::null()).stderr(Stdio::null());
             command
         };
@@ -33,7 +31,10 @@ impl MariaDb {
         let mut server = command("/usr/sbin/mariadbd");
         server.args(["--bind-address=127.0.0.1", &format!("--port={port}"), &format!("--socket={folder}/socket")]);
         server.args(["--skip-name-resolve", &format!("--init-file={}", folder.write("setup.sql", setup))]);
-        folder.write("client.cnf", format!("[client]\nuser=etl\npassword={}\nsocket={folder}/socket\n", cluster.password));
+        folder.write(
+            "client.cnf",
+            format!("[client]\nuser=etl\npassword={}\nsocket={folder}/socket\n", cluster.password),
+        );
         let maria = MariaDb { process: server.spawn().unwrap(), folder, port };
         eventually("MariaDB is up", || maria.client("SELECT 1").output().unwrap().status.success());
         maria
@@ -52,7 +53,9 @@ impl MariaDb {
     }
 
     fn rows_sent(&self) -> u64 {
-        self.run("SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'ROWS_SENT'").parse().unwrap()
+        self.run("SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'ROWS_SENT'")
+            .parse()
+            .unwrap()
     }
 }
 
@@ -95,7 +98,11 @@ fn the_cursors_filter_reaches_mariadb_and_late_rows_are_found() {
     let sync = |new: &str| {
         for name in &names {
             let before = maria.rows_sent();
-            assert_eq!(s.one(format!("SELECT inserted, updated FROM etl.reload('{name}')")), format!("{new}|0"), "{name}");
+            assert_eq!(
+                s.one(format!("SELECT inserted, updated FROM etl.reload('{name}')")),
+                format!("{new}|0"),
+                "{name}"
+            );
             let sent = maria.rows_sent() - before;
             assert!(sent < 200, "MariaDB sent {name} {sent} rows");
             assert_eq!(s.table(name), s.table("leads"), "{name}");

@@ -27,7 +27,9 @@ fn a_connection_refuses_unknown_options_and_misplaced_secrets() {
         db.error(create).is("22023").says(&[words]).hides("hunter2");
     }
     db.run("CREATE SERVER crm FOREIGN DATA WRAPPER etl OPTIONS (url 'postgresql://db.test/crm')");
-    db.error("CREATE USER MAPPING FOR PUBLIC SERVER crm OPTIONS (pasword 'hunter2')").says(&["pasword"]).hides("hunter2");
+    db.error("CREATE USER MAPPING FOR PUBLIC SERVER crm OPTIONS (pasword 'hunter2')")
+        .says(&["pasword"])
+        .hides("hunter2");
 }
 
 #[test]
@@ -65,18 +67,26 @@ fn types_and_values_arrive_exactly_whatever_the_settings_there() {
     }
     s.pipeline(&s.query("SELECT 1 AS id, 'glad'::mood, 's'::regclass", ""), BY_ID);
     s.sync();
-    assert_eq!((s.t(), s.columns().join(", ")), (vec!["1|glad|s".into()], "id integer, mood text, regclass text".into()));
+    assert_eq!(
+        (s.t(), s.columns().join(", ")),
+        (vec!["1|glad|s".into()], "id integer, mood text, regclass text".into())
+    );
 }
 
 #[test]
 fn the_filter_is_applied_there() {
     for (cursor, options) in [("id", BY_ID), ("at", BY_ID), ("id", "mode => 'append'"), ("at", "mode => 'append'")] {
-        let add = |ids| format!("INSERT INTO s SELECT n, timestamptz '2020-01-01' + n * interval '1 hour' FROM generate_series({ids}) n");
+        let add = |ids| {
+            format!(
+                "INSERT INTO s SELECT n, timestamptz '2020-01-01' + n * interval '1 hour' FROM generate_series({ids}) n"
+            )
+        };
         let setup = format!("{STAMPED}; {}; CREATE INDEX ON s ({cursor}); ANALYZE s", add("1, 20000"));
         let s = Sync::new(Site::Remote, &setup, &format!("cursor => '{cursor}'"), options);
         let touched = || {
             s.source.wait_for(format!("SELECT count(*) = 0 FROM {OURS}"));
-            let sum = "SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes) FROM pg_stat_user_tables";
+            let sum =
+                "SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes) FROM pg_stat_user_tables";
             s.source.run("SELECT pg_stat_force_next_flush()");
             s.source.one(sum).parse::<u64>().unwrap()
         };
@@ -176,7 +186,13 @@ fn tls_is_used_and_verified_and_a_server_that_asks_for_no_password_is_for_superu
     for (name, host) in [("server", "IP:127.0.0.1"), ("other", "IP:127.0.0.1"), ("misnamed", "DNS:db.test")] {
         let mut openssl = Command::new("openssl");
         openssl.args("req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test -addext".split(' '));
-        openssl.args([&format!("subjectAltName={host}"), "-keyout", &format!("{name}.key"), "-out", &format!("{name}.crt")]);
+        openssl.args([
+            &format!("subjectAltName={host}"),
+            "-keyout",
+            &format!("{name}.key"),
+            "-out",
+            &format!("{name}.crt"),
+        ]);
         assert!(openssl.current_dir(s.folder.to_string()).output().unwrap().status.success());
         fs::set_permissions(s.folder.path(&format!("{name}.key")), Permissions::from_mode(0o644)).unwrap();
     }
@@ -184,15 +200,22 @@ fn tls_is_used_and_verified_and_a_server_that_asks_for_no_password_is_for_superu
         let path = s.folder.path(name);
         // The server takes a key only from a private file of its own.
         source.run(format!("COPY (SELECT) TO PROGRAM 'cat && cp {path}.key {path}.crt . && chmod 600 {name}.key'"));
-        for setting in ["ssl = on".into(), format!("ssl_key_file = '{name}.key'"), format!("ssl_cert_file = '{name}.crt'")] {
+        for setting in
+            ["ssl = on".into(), format!("ssl_key_file = '{name}.key'"), format!("ssl_cert_file = '{name}.crt'")]
+        {
             source.run(format!("ALTER SYSTEM SET {setting}"));
         }
         source.run("SELECT pg_reload_conf()");
-        eventually("the server has the certificate", || source.connect().one("SHOW ssl_cert_file") == format!("{name}.crt") && source.one("SHOW ssl") == "on");
+        eventually("the server has the certificate", || {
+            source.connect().one("SHOW ssl_cert_file") == format!("{name}.crt") && source.one("SHOW ssl") == "on"
+        });
     };
     let trusting = |name: &str| format!("sslrootcert '{}.crt'", s.folder.path(name));
     serve("server");
-    assert_eq!(["", "sslmode 'require'", &trusting("server"), "sslmode 'disable'"].map(|options| with(options).unwrap()), ["t", "t", "t", "f"]);
+    assert_eq!(
+        ["", "sslmode 'require'", &trusting("server"), "sslmode 'disable'"].map(|options| with(options).unwrap()),
+        ["t", "t", "t", "f"]
+    );
     for options in ["sslmode 'verify-full'", &trusting("other")] {
         with(options).unwrap_err().is("ET103").says(&["certificate"]);
     }
@@ -204,7 +227,8 @@ fn tls_is_used_and_verified_and_a_server_that_asks_for_no_password_is_for_superu
     let ann = s.role("ann", &["etl_user"]);
     s.run("DROP TABLE t");
     ann.run(fetch);
-    fs::write(source.cluster().home.join("data/pg_hba.conf"), "local all all trust\nhost all all 127.0.0.1/32 trust\n").unwrap();
+    fs::write(source.cluster().home.join("data/pg_hba.conf"), "local all all trust\nhost all all 127.0.0.1/32 trust\n")
+        .unwrap();
     source.run("SELECT pg_reload_conf()");
     eventually("the server trusts", || ann.try_rows(fetch).is_err());
     ann.error(fetch).is("42501").says(&["asks for no password"]);

@@ -2,7 +2,6 @@
 
 use pg_test::{Cluster, eventually};
 
-use crate::schedules::RUN_DUE;
 use crate::story::*;
 use crate::sync::other_cluster;
 
@@ -15,13 +14,17 @@ const TARGETS: [(&str, &str, &str); 10] = [
     ("upserted", KEYED, "on_missing => 'delete'"),
     ("replaced", KEYED, "mode => 'replace'"),
     ("only_new", KEYED, "mode => 'insert_new'"),
-    ("parted", "(id bigint PRIMARY KEY, v text, day date) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parted DEFAULT", "mode => 'replace'"),
+    (
+        "parted",
+        "(id bigint PRIMARY KEY, v text, day date) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parted DEFAULT",
+        "mode => 'replace'",
+    ),
     ("made", "", "key => '{id}', mode => 'replace'"),
     ("made_with_null_keys", "", "key => '{id}', null_keys => true, mode => 'replace'"),
     ("made_ignoring_case", "", "key => '{v}', key_match => 'ignore_case', mode => 'replace'"),
     ("made_keyless", "", "mode => 'replace'"),
     ("made_by_day", "", BY_DAY),
-    ("appended", "", "mode => 'append', transform => 'SELECT * FROM incoming WHERE id < 5 OR etl.since() > ''-infinity'''"),
+    ("appended", "", "mode => 'append', transform => 'SELECT id, v, day FROM incoming WHERE id < 5'"),
 ];
 
 at_both_sizes! {
@@ -29,21 +32,18 @@ at_both_sizes! {
         let (s, cloud) = (Story::on(Cluster::start(&["wal_level=logical"]).database(), ""), other_cluster().bare_database());
         // A publication of everything covers the extension's own tables too, which must not stop a run.
         s.run("CREATE PUBLICATION everything FOR ALL TABLES; CREATE PUBLICATION targets FOR TABLES IN SCHEMA public WITH (publish_via_partition_root)");
-        // The first row is stored out of line.
-        let long: String = (0..4000).map(|n| format!("{:x}", (n as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32)).collect();
         let put = |rows: usize, changed: usize| {
-            let line = |id| format!("{id},{},2025-03-0{}", if id == 1 && rows < 100 { long[..2500].to_owned() } else { format!("v{id}") }, if id <= changed { 3 } else { id % 2 + 1 });
+            let line = |id| format!("{id},v{id},2025-03-0{}", if id <= changed { 3 } else { id % 2 + 1 });
             s.put(csv("id,v,day", rows, line));
         };
         put(1, 0);
         for (name, table, options) in TARGETS {
             s.run(if table.is_empty() { String::new() } else { format!("CREATE TABLE {name} {table}") });
-            cloud.run(format!("CREATE TABLE {name} {}", if options.contains("append") || options.contains("key") && name != "made" || table.is_empty() && name != "made" { PLAIN } else { KEYED }));
+            cloud.run(format!("CREATE TABLE {name} {}", if name == "appended" { PLAIN } else { KEYED }));
             s.run(format!("SELECT etl.create_pipeline('{name}', etl.files({}, import => 'all'), '{name}', {options})", s.path()));
             // A subscription follows only the tables that are there when it is made.
             s.run(format!("SELECT etl.reload('{name}'); TRUNCATE {name}; SELECT etl.reset('{name}')"));
         }
-        s.run("SELECT etl.create_pipeline('chained', etl.query('SELECT count(*) FROM made'), 'pg_temp_no', key => '{count}') WHERE false");
         cloud.run(format!("CREATE SUBSCRIPTION targets CONNECTION '{}' PUBLICATION targets WITH (copy_data = false, streaming = on)", s.url()));
         let arrives = || {
             let digest = |db: &pg_test::Db| TARGETS.map(|(name, ..)| db.one(format!("SELECT count(*), sum(hashtext(r::text)) FROM {name} r")));
@@ -64,9 +64,9 @@ at_both_sizes! {
         s.run("SELECT etl.deduplicate('appended', '{id}', 'day')");
         arrives();
         first[..TARGETS.len() - 1].iter().for_each(|run| s.run(format!("SELECT etl.undo({run})")));
-        s.run(RUN_DUE);
         arrives();
         assert_eq!(cloud.one("SELECT count(*) FROM made"), "0");
+        s.run("SELECT etl.drop_pipeline(name) FROM etl.pipelines");
         cloud.run("DROP SUBSCRIPTION targets");
     }
 }

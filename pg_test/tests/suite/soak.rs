@@ -147,19 +147,25 @@ impl Soak {
     }
 
     fn stored(&self, case: &Case) -> String {
-        let lines = format!("SELECT coalesce(string_agg(format(E'%s,%s,%s,%s\\n', id, day, v, rev), '' ORDER BY id), '') FROM {}", case.name);
+        let lines = format!(
+            "SELECT coalesce(string_agg(format(E'%s,%s,%s,%s\\n', id, day, v, rev), '' ORDER BY id), '') FROM {}",
+            case.name
+        );
         self.db.try_rows(lines).map_or_else(|failure| failure.is("42P01").detail.clone(), |mut rows| rows.remove(0))
     }
 
     /// What overlaps with the first reload, and whether it takes all or nothing.
     fn rival(&mut self, case: &Case) -> (String, bool) {
-        let (name, has_cursor) = (&case.name, matches!(case.kind, Kind::Local | Kind::Remote) && !case.mode.starts_with("replace"));
+        let (name, has_cursor) =
+            (&case.name, matches!(case.kind, Kind::Local | Kind::Remote) && !case.mode.starts_with("replace"));
         match self.rng.u8(..4) {
             0 => {
                 fell_due(&self.db, name, "0");
                 (RUN_DUE.into(), true)
             }
-            1 if case.mode == "replace_partitions" => (format!("CALL etl.backfill('{name}', '2025-03-01', '2025-03-04')"), false),
+            1 if case.mode == "replace_partitions" => {
+                (format!("CALL etl.backfill('{name}', '2025-03-01', '2025-03-04')"), false)
+            }
             1 if has_cursor => (format!("SELECT etl.reload('{name}', since => {})", self.rng.u32(..case.rev)), false),
             _ => (format!("SELECT etl.reload('{name}')"), true),
         }
@@ -200,7 +206,10 @@ impl Soak {
         calls.extend((0..self.rng.u8(1..3)).map(|_| self.rival(case)));
         let runners: Vec<_> = calls.iter().map(|_| self.db.connect()).collect();
         if blow == Blow::FillTemp {
-            let limit = format!("SET temp_file_limit = {}; SET work_mem = 64; SET maintenance_work_mem = 1024", self.rng.u32(..1000));
+            let limit = format!(
+                "SET temp_file_limit = {}; SET work_mem = 64; SET maintenance_work_mem = 1024",
+                self.rng.u32(..1000)
+            );
             runners.iter().for_each(|runner| runner.run(&limit));
         } else if (blow, case.kind) == (Blow::CutSource, Kind::Url) {
             let whole = self.whole(case);
@@ -212,7 +221,9 @@ impl Soak {
         *span *= if runs.iter().all(Pending::is_finished) { 0.7 } else { 1.04 };
         self.strike(blow, case, &runners);
         let outcomes: Vec<_> = runs.into_iter().map(Pending::join).collect();
-        outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).for_each(|failure| drop(failure.is_one_of(&EXPECTED)));
+        for failure in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
+            failure.is_one_of(&EXPECTED);
+        }
 
         drop(runners);
         self.db = self.db.connect();
@@ -222,7 +233,9 @@ impl Soak {
         assert!(calls.iter().any(|call| !call.1) || stored == before || stored == after, "a run was applied in part");
         match (blow, case.kind) {
             (Blow::CutSource, Kind::Url) => self.serve(case),
-            (Blow::CutSource, Kind::Folder) => std::fs::rename(format!("{}.away", case.folder), case.folder.to_string()).unwrap(),
+            (Blow::CutSource, Kind::Folder) => {
+                std::fs::rename(format!("{}.away", case.folder), case.folder.to_string()).unwrap()
+            }
             _ => {}
         }
         self.db.run(RUN_DUE);
@@ -234,12 +247,24 @@ impl Soak {
     fn check(&self, case: &Case, expected: &str) {
         let (name, stored) = (&case.name, self.stored(case));
         let difference = || stored.lines().zip(expected.lines()).find(|(stored, expected)| stored != expected);
-        assert!(stored == expected, "{} rows for {}, and first {:?}", stored.lines().count(), case.model.len(), difference());
+        assert!(
+            stored == expected,
+            "{} rows for {}, and first {:?}",
+            stored.lines().count(),
+            case.model.len(),
+            difference()
+        );
         assert_eq!(status(&self.db, name, "state"), "ok");
-        for counts in [format!("runs WHERE pipeline = '{name}'"), format!("versions WHERE target = '{name}'::regclass")] {
-            assert_eq!(self.db.one(format!("SELECT sum(inserted - deleted) FROM etl.{counts}")), case.model.len().to_string());
+        for counts in
+            [format!("runs WHERE pipeline = '{name}'"), format!("versions WHERE target::regclass = '{name}'::regclass")]
+        {
+            assert_eq!(
+                self.db.one(format!("SELECT sum(inserted - deleted) FROM etl.{counts}")),
+                case.model.len().to_string()
+            );
         }
-        self.db.run(format!("SELECT bt_index_check(indexrelid, true) FROM pg_index WHERE indrelid = '{name}'::regclass"));
+        self.db
+            .run(format!("SELECT bt_index_check(indexrelid, true) FROM pg_index WHERE indrelid = '{name}'::regclass"));
         self.db.wait_for("SELECT count(*) = 0 FROM pg_ls_tmpdir()");
     }
 }
@@ -256,7 +281,8 @@ fn no_fault_loses_or_doubles_a_row() {
     let blows = [Blow::Cancel, Blow::Terminate, Blow::Kill, Blow::Crash, Blow::CutSource, Blow::FillTemp];
     let (mut cases, mut tally) = (BTreeMap::<u64, Case>::new(), BTreeMap::<_, [u32; 2]>::new());
     for round in 0..rounds {
-        let (kind, mode) = ([Kind::Folder, Kind::Url, Kind::Local, Kind::Remote][round as usize % 4], MODES[round as usize % 5]);
+        let (kind, mode) =
+            ([Kind::Folder, Kind::Url, Kind::Local, Kind::Remote][round as usize % 4], MODES[round as usize % 5]);
         let mut case = match cases.remove(&(round % 20)) {
             Some(case) if case.source.len() < 12_000 && soak.rng.u8(..6) > 0 => case,
             old => {
@@ -273,6 +299,10 @@ fn no_fault_loses_or_doubles_a_row() {
     println!("No row lost or doubled. Rounds, and those in which a run was cut short: {tally:?}");
     assert!(u64::from(tally.values().map(|[_, struck]| struck).sum::<u32>()) > rounds / 4, "the faults came too late");
     let log = soak.cluster.log();
-    let is_ours = |line: &&str| line.contains("terminated by signal") && !line.contains("signal 9") || line.contains("panicked") || line.contains(" leak");
+    let is_ours = |line: &&str| {
+        line.contains("terminated by signal") && !line.contains("signal 9")
+            || line.contains("panicked")
+            || line.contains(" leak")
+    };
     assert_eq!(log.lines().find(is_ours), None);
 }
