@@ -2,7 +2,7 @@
 # make test      runs every test; T=word runs those of pg_test whose names hold the word
 # make install   installs a release build for PG_CONFIG, and etl-loader in PREFIX/bin
 # make bench     runs the benchmark. ROW, SHAPE, ROWS and SETTINGS each take a list:
-#                  ROW=all           1 to 12, upsert, deduplicate, insert, cursor, backfill, messy, status
+#                  ROW=all           1 to 12, upsert, deduplicate, insert, cursor, backfill, messy, status, bridge
 #                  SHAPE=leads       text, uuid, composite, wide, long, jsonb, index, created, all
 #                  ROWS=1000000      with several sizes, it also compares their times per row
 #                  SETTINGS=tuned    default, for PostgreSQL's own
@@ -63,7 +63,7 @@ lint:
 install: build
 	@scripts/install.sh '$(PREFIX)'
 
-bench: extension $(if $(ROW),$(if $(filter 12 all,$(ROW)),loader),loader)
+bench: extension $(if $(ROW),$(if $(filter 12 bridge all,$(ROW)),loader),loader)
 	cargo run --release -p pg_test --bin bench
 
 soak: test-packages extension

@@ -4,7 +4,7 @@ CREATE FUNCTION etl.files(
     location text, pattern text DEFAULT NULL, import text DEFAULT 'incremental', pick text DEFAULT 'all',
     based_on text DEFAULT 'modified', name_format text DEFAULT NULL, start anycompatible DEFAULT NULL,
     batch_size integer DEFAULT NULL, min_age interval DEFAULT '0', format etl.format DEFAULT NULL,
-    connection text DEFAULT NULL
+    connection text DEFAULT NULL, via_loader boolean DEFAULT false
 ) RETURNS etl.source LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'etl_call';
 COMMENT ON FUNCTION etl.files IS 'A source: one file, or the files in a folder, at a path on the server or at a URL.';
 

@@ -2,7 +2,7 @@
 
 CREATE FUNCTION etl.query(
     query text, cursor text DEFAULT NULL, import text DEFAULT 'incremental', start anycompatible DEFAULT NULL,
-    lookback text DEFAULT NULL, connection text DEFAULT NULL
+    lookback text DEFAULT NULL, connection text DEFAULT NULL, via_loader boolean DEFAULT false
 ) RETURNS etl.source LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'etl_call';
 COMMENT ON FUNCTION etl.query IS 'A source: a SELECT, here or on the server of a connection. With a cursor, only what is new.';
 

@@ -8,7 +8,7 @@ COMMENT ON FUNCTION etl._running IS 'The runs in progress that the caller may se
 CREATE VIEW etl.status WITH (security_barrier) AS
 WITH history AS MATERIALIZED (
     -- Most often the last run answers every question, and no other is looked up.
-    SELECT p.id, p.name, p.owner, p.created_at, etl._is_mine(p.owner) AS is_mine, l.run_id, l.started_at,
+    SELECT p.id, p.name, p.owner, p.created_at, etl._is_via_loader(p.source) AS via_loader, etl._is_mine(p.owner) AS is_mine, l.run_id, l.started_at,
            (p.shown_options ->> 'expect_every')::interval AS expect_every,
            CASE WHEN l.status = 'failed' THEN l.run_id WHEN NOT l.is_plain THEN (
                SELECT CASE WHEN status = 'failed' THEN run_id END FROM etl._runs
@@ -38,7 +38,11 @@ WITH history AS MATERIALIZED (
                         || CASE WHEN h.is_mine THEN ': ' || error ELSE ' with SQLSTATE ' || sqlstate END
                     FROM etl._runs WHERE run_id = h.failed_run)
            END AS failure,
-           CASE WHEN r.pid IS NULL AND a.due_at < statement_timestamp() - interval '2 minutes'
+           CASE WHEN l.heard_at < statement_timestamp() - interval '2 minutes'
+                THEN 'its loader has been quiet since ' || date_trunc('second', l.heard_at)
+                WHEN h.via_loader AND l.heard_at IS NULL AND r.pid IS NULL AND a.due_at < statement_timestamp() - interval '2 minutes'
+                THEN 'the run that is due waits for a loader: run etl-loader watch with --allow, as the pipeline''s owner'
+                WHEN r.pid IS NULL AND a.due_at < statement_timestamp() - interval '2 minutes'
                 THEN 'no scheduler has started the run that is due: see cron.job_run_details, or run etl-loader watch'
                 WHEN a.due_at < statement_timestamp() - interval '1 hour'
                 THEN 'the run has not ended, and the next was due over an hour ago'
@@ -48,6 +52,7 @@ WITH history AS MATERIALIZED (
     FROM history h
     LEFT JOIN etl._agenda a ON a.pipeline_id = h.id
     LEFT JOIN etl._current_watermarks w ON w.pipeline_id = h.id
+    LEFT JOIN etl._watched l ON l.pipeline_id = h.id
     LEFT JOIN etl._running() r ON r.pipeline_id = h.id
 )
 SELECT name AS pipeline,

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use etl_fetch::{Error, Fault, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{pipelines, runs, schedules, versions};
+use crate::catalog::{pipelines, runs, schedules, staging, versions};
 use crate::compare::Merge;
 use crate::history::History;
 use crate::pg::{self, sql};
@@ -100,6 +100,7 @@ pub fn version(Merge { run, table, target_id, .. }: Merge, history: &History) ->
 
 pub fn record(run: &Run, fetch: &Fetch, has_news: bool, version: Option<i64>) -> Result<Report> {
     fetch.record(run)?;
+    run.spec.pipeline_id().filter(|_| run.spec.source.is_via_loader()).into_iter().for_each(staging::clear);
     if let Some(pipeline) = run.spec.pipeline_id().filter(|_| *run.learned.borrow() != run.spec.learned) {
         pipelines::save_learned(pipeline, &run.learned.borrow());
     }

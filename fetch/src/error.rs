@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// What went wrong, as a program would tell it apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
     /// An argument or option that makes no sense.
     BadArgument,
@@ -80,6 +82,8 @@ impl Fault {
             Fault::Postgres(code) => {
                 matches!(&code[..2], b"08" | b"40" | b"53")
                     || matches!(&code, b"55P03" | b"57P01" | b"57P02" | b"57P03")
+                    // Our own, as a client gets them.
+                    || matches!(&code, b"ET102" | b"ET104")
             }
             _ => false,
         }
@@ -97,7 +101,7 @@ impl Fault {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     pub fault: Fault,
     pub message: String,

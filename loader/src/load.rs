@@ -16,7 +16,7 @@ use crate::session::{Session, from_first_statement, from_server};
 use crate::source::Source;
 
 /// Chunks sent before the first is answered, so that neither side waits for the other.
-const IN_FLIGHT: usize = 8;
+pub const IN_FLIGHT: usize = 8;
 
 #[derive(Args)]
 pub struct Load {

@@ -1,11 +1,15 @@
 //! etl-loader runs where the data is, and moves its bytes to a server that has pg_etl.
 
 mod alert;
+mod allow;
+mod answer;
+mod bridge;
 mod conninfo;
 mod load;
 mod output;
 mod session;
 mod source;
+mod stage;
 mod status;
 mod tls;
 mod watch;
@@ -36,6 +40,10 @@ struct Arguments {
 enum Command {
     /// Merge one file into a table, all or nothing
     Load(load::Load),
+    /// Copy what is new for a via_loader pipeline into staging, for the next etl.reload
+    Stage(stage::Stage),
+    /// Run a via_loader pipeline, and send it what is new
+    Run(stage::Run),
     /// Run pipelines as they fall due, and report each run's end, until stopped
     Watch(watch::Watch),
     /// Show how each pipeline is doing, and exit with 1 if any is failing or overdue
@@ -49,6 +57,8 @@ async fn main() -> ExitCode {
     let database = arguments.database.unwrap_or_default();
     let result = match arguments.command {
         Command::Load(load) => load.run(&database, &output).await.map(|run| output.loaded(&run)),
+        Command::Stage(stage) => stage.run(&database, &output).await,
+        Command::Run(run) => run.run(&database, &output).await,
         Command::Watch(watch) => watch.run(&database, &output).await,
         Command::Status(status) => status.run(&database, &output).await,
     };

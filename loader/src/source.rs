@@ -41,7 +41,7 @@ impl Source {
     }
 }
 
-fn in_chunks(download: Box<dyn Download>, send: impl Fn(Vec<u8>) -> Result<()>) -> Result<()> {
+pub fn in_chunks(download: Box<dyn Download>, mut send: impl FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
     let mut chunk = Vec::new();
     download.copy_to(&mut |bytes| {
         chunk.extend_from_slice(bytes);

@@ -7,12 +7,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use clap::Args;
 use etl_fetch::{Fault, Result};
+use futures_util::future::OptionFuture;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row};
 
 use crate::alert;
+use crate::allow::{Allow, Allowed};
+use crate::bridge::Bridge;
 use crate::output::{Output, summary};
 use crate::session::{CONNECTION_FAILED, Session, from_first_statement, from_server, interruption};
 
@@ -48,6 +51,9 @@ pub struct Watch {
     /// Report only overdue pipelines, and failures that will not be retried
     #[arg(long)]
     only_problems: bool,
+
+    #[command(flatten)]
+    allow: Allow,
 }
 
 /// What outlasts a connection.
@@ -64,12 +70,12 @@ impl Watch {
     pub async fn run(&self, database: &str, output: &Output) -> Result<ExitCode> {
         let mut reporter =
             Reporter { watch: self, output, span: None, reported: VecDeque::new(), overdue: HashSet::new() };
-        let mut scheduler = None;
+        let (allowed, mut scheduler) = (self.allow.read()?, None);
         let watch = async {
             let mut last_error = None;
             loop {
                 let before = reporter.span;
-                let Err(error) = connected(database, &mut scheduler, &mut reporter).await;
+                let Err(error) = connected(database, &allowed, &mut scheduler, &mut reporter).await;
                 // What never worked is a mistake to mend. What did is waited for.
                 if reporter.span.is_none() {
                     return Err(error);
@@ -93,12 +99,20 @@ impl Watch {
 }
 
 /// Goes on until a connection fails. It takes two, since one that is busy with a call hears no notification.
-async fn connected(database: &str, scheduler: &mut Option<Session>, reporter: &mut Reporter<'_>) -> Result<Infallible> {
+async fn connected(
+    database: &str,
+    allowed: &Allowed,
+    scheduler: &mut Option<Session>,
+    reporter: &mut Reporter<'_>,
+) -> Result<Infallible> {
     let output = reporter.output;
     let mut listener = Session::open(database, output).await?;
     let client = &scheduler.insert(Session::open(database, output).await?).client;
+    let bridge = Bridge::new(database, allowed, output, None);
+    let mut standby = if allowed.is_empty() { None } else { Some(bridge.open().await?) };
     reporter.begin(&listener.client).await?;
     tokio::select! {
+        Some(lost) = OptionFuture::from(standby.as_mut().map(|session| bridge.serve(session))) => lost,
         lost = run_what_is_due(client, output) => lost,
         lost = reporter.listen(&mut listener) => lost,
     }

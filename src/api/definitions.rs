@@ -9,7 +9,7 @@ use crate::catalog::targets::Registered;
 use crate::catalog::{self, kept, ledger, pipelines};
 use crate::pg::sql;
 use crate::run::{Progress, Start, as_owner};
-use crate::source::{files, query, upload};
+use crate::source::{bridge, files, query, upload};
 use crate::spec::{Files, Import, Mode, OnBadFile, Options, PipelineId, Request, Source, Spec, TableName, require};
 use crate::target::{self, Table, types};
 
@@ -43,6 +43,9 @@ pub fn validate(spec: &mut Spec) -> Result<Option<Table>> {
         options.columns.keys().for_each(|name| drop(types::declared(options, name)));
         let table = Table::open(&spec.target, false)?;
         target::resolve_mode(spec, table.as_ref())?;
+        if spec.source.is_via_loader() {
+            bridge::validate(spec)?;
+        }
         if let Source::Query(source) = &spec.source {
             query::validate(spec, source)?;
         }
@@ -59,7 +62,9 @@ fn save(mut spec: Spec, given: &Map<String, serde_json::Value>) -> Reply {
                 "a pipeline cannot read an upload, which ends with its transaction",
                 "Use etl.load.",
             )])?;
-            files::open_store(source)?;
+            if !source.via_loader {
+                files::open_store(source)?;
+            }
         }
         let Some(table) = Table::open(&spec.target, table.is_some())? else { return Ok(None) };
         table.require_durable().map(|()| Registered::lock(&table).id)
@@ -82,7 +87,7 @@ pub fn create(mut given: Arguments) -> Reply {
     save(Spec { pipeline, search_path, ..Spec::new(source, target, given.rest()?) }, &given.0)
 }
 
-fn lock(given: &mut Arguments, argument: &str) -> Result<(Spec, i64)> {
+pub fn lock(given: &mut Arguments, argument: &str) -> Result<(Spec, i64)> {
     let id = pipelines::find(&given.take::<String>(argument)?)?.pipeline_id().expect("a pipeline");
     Ok((pipelines::lock(id)?, id))
 }
@@ -92,6 +97,7 @@ pub fn alter(mut given: Arguments) -> Reply {
     let (mut spec, mut options) = pipelines::lock_with_options(id)?;
     if let Some(source) = given.take("source")? {
         spec.source = source;
+        catalog::staging::forget(id);
         kept::discard(id);
     }
     if let Some(target) = given.take::<Option<String>>("target")? {
@@ -118,6 +124,7 @@ pub fn remove(mut given: Arguments) -> Reply {
     let (spec, id) = lock(&mut given, "name")?;
     schedules::remove(&spec, id);
     catalog::schedules::drop_with_pipeline(id);
+    catalog::staging::forget(id);
     pipelines::remove(id);
     Ok(None)
 }
@@ -135,7 +142,7 @@ pub fn skip_file(mut given: Arguments) -> Reply {
 }
 
 /// For a call that looks at the source as a run would.
-fn outside_a_run(spec: &Spec, work: impl FnOnce(&Start) -> Result<()>) -> Reply {
+pub fn outside_a_run(spec: &Spec, work: impl FnOnce(&Start) -> Result<()>) -> Reply {
     let start =
         Start { spec, request: &Request::default(), id: 0, started: Utc::now(), progress: Progress::new(None, 0) };
     let done = as_owner(spec, || work(&start));

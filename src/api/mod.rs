@@ -4,6 +4,7 @@ mod checks;
 mod connections;
 mod dashboards;
 mod definitions;
+mod loaders;
 mod runs;
 mod schedules;
 
@@ -28,6 +29,11 @@ pub fn dispatch(call: &mut Call) -> Reply {
         "files" => source(Source::Files(given.rest()?)),
         "query" => source(Source::Query(given.rest()?)),
         "upload" => upload::append(&given.take::<String>("name")?, call.bytes()?).map(Some),
+        "_stage" => loaders::stage(given),
+        "_loader_calls" => loaders::calls(given),
+        "_loader_questions" => loaders::questions(given),
+        "_loader_send" => loaders::send(call, given),
+        "_loader_reply" => loaders::reply(given),
         "_validate_connection" => connections::validate(given),
         "create_pipeline" => definitions::create(given),
         "alter_pipeline" => definitions::alter(given),

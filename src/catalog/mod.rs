@@ -9,6 +9,7 @@ pub mod partitions;
 pub mod pipelines;
 pub mod runs;
 pub mod schedules;
+pub mod staging;
 pub mod targets;
 pub mod tombstones;
 pub mod versions;

@@ -110,6 +110,7 @@ pub fn due(role: Oid) -> Vec<Due> {
                 (r.rolcanlogin AND has_database_privilege(r.oid, current_database(), 'CONNECT')) IS TRUE AS owner_may_log_in
          FROM etl._agenda a JOIN etl._pipelines p ON p.id = a.pipeline_id LEFT JOIN pg_roles r ON r.oid = p.owner
          WHERE a.due_at <= clock_timestamp() AND a.claimed_by IS NULL AND pg_has_role($1::oid, p.owner::oid, 'MEMBER')
+           AND NOT etl._awaits_loader(p.id, p.source)
          ORDER BY a.retry_at IS NOT NULL, a.due_at, a.pipeline_id",
     );
     due.arg(role.to_u32()).rows()

@@ -134,7 +134,7 @@ fn require_news(run: &Run) -> Result<()> {
 }
 
 /// The target, if it exists. Refuses what a pipeline cannot keep its promises with, and starts afresh after a drop.
-fn open_target(spec: &Spec) -> Result<Option<Table>> {
+pub fn open_target(spec: &Spec) -> Result<Option<Table>> {
     let table = Table::open(&spec.target, true)?;
     target::resolve_mode(spec, table.as_ref())?;
     let Some(pipeline) = &spec.pipeline else { return Ok(table) };

@@ -1,6 +1,7 @@
 //! The source step: finding what is new, and getting it to where it can be read more than once.
 
 pub mod access;
+pub mod bridge;
 pub mod files;
 pub mod query;
 pub mod upload;

@@ -34,6 +34,7 @@ pub struct Files {
     pub min_age: Option<String>,
     pub format: Option<Format>,
     pub connection: Option<String>,
+    pub via_loader: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -45,6 +46,7 @@ pub struct Query {
     pub start: Option<String>,
     pub lookback: Option<String>,
     pub connection: Option<String>,
+    pub via_loader: bool,
 }
 
 impl Source {
@@ -62,6 +64,10 @@ impl Source {
             Source::Query(Query { import: Import::Incremental, cursor: None, .. }) => Import::All,
             Source::Query(query) => query.import,
         }
+    }
+
+    pub fn is_via_loader(&self) -> bool {
+        matches!(self, Source::Files(Files { via_loader: true, .. }) | Source::Query(Query { via_loader: true, .. }))
     }
 
     /// For `etl.pipelines`, with no secret in it.
@@ -115,6 +121,11 @@ impl Files {
                 !is_relative || upload::name_in(&self.location).is_some(),
                 "location must be an absolute path or a URL",
                 "The server reads it. For a file on another machine, use etl-loader load.",
+            ),
+            (
+                !self.via_loader || self.connection.is_none(),
+                "files that come via_loader cannot have a connection",
+                "The loader signs in with its own --secrets.",
             ),
             (self.batch_size != Some(0), "batch_size must be at least 1", "Leave it out to take every file."),
             (

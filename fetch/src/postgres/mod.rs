@@ -168,7 +168,12 @@ impl Session {
 
     /// Streams the result.
     pub fn copy(&self, query: &str, mut decoder: CopyText, emit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        let mut rows = Box::pin(self.wait(self.client().copy_out(&format!("COPY ({query}) TO STDOUT")))?);
+        self.copy_lines(query, &mut |lines| emit(decoder.batch(lines)?))
+    }
+
+    /// Streams the result as COPY writes it, in pieces of whole lines.
+    pub fn copy_lines(&self, query: &str, emit: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
+        let mut rows = Box::pin(self.wait(self.client().copy_out(&format!("COPY ({query}\n) TO STDOUT")))?);
         let (mut is_done, most) = (false, self.server.max_row_bytes);
         while !is_done {
             let (mut lines, mut is_too_large) = (Vec::with_capacity(BATCH_BYTES * 9 / 8), false);
@@ -194,7 +199,7 @@ impl Session {
                 let error = format!("a row from \"{}\" is larger than {most} bytes", self.server.name);
                 return Err(Fault::TooLarge.error(error).hint("Raise etl.max_row_size."));
             } else if !lines.is_empty() {
-                emit(decoder.batch(lines)?)?;
+                emit(lines)?;
             }
         }
         Ok(())

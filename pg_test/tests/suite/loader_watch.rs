@@ -9,13 +9,13 @@ use crate::schedules::*;
 use crate::story::*;
 
 /// Writes what it prints to `out` and `err` in its folder.
-struct Watcher {
+pub struct Watcher {
     process: Child,
     folder: Folder,
 }
 
 impl Watcher {
-    fn start(db: &Db, arguments: &[&str]) -> Watcher {
+    pub fn start(db: &Db, arguments: &[&str]) -> Watcher {
         let folder = db.folder();
         let [out, err] = ["out", "err"].map(|name| File::create(folder.path(name)).unwrap());
         let mut command = db.command(built("etl-loader"));
@@ -114,7 +114,7 @@ fn only_problems_tells_of_what_is_overdue_and_of_a_failure_once_its_retries_are_
     assert!(watcher.lines("out", 3)[2].starts_with("down: Run 4 failed: "));
 }
 
-fn loader(db: &Db, arguments: &[&str]) -> (i32, String) {
+pub fn loader(db: &Db, arguments: &[&str]) -> (i32, String) {
     let output = db.command(built("etl-loader")).args(arguments).output().unwrap();
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }

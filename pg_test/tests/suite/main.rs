@@ -21,6 +21,7 @@ mod latest_rights;
 mod latest_views;
 mod latest_writers;
 mod loader;
+mod loader_bridge;
 mod loader_watch;
 mod manual;
 mod mariadb;

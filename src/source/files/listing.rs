@@ -7,10 +7,11 @@ use chrono::{DateTime, NaiveDateTime, TimeZone, Utc};
 use etl_fetch::store::{self, Entry, LocalFile, Store};
 use etl_fetch::{Fault, Location, Result};
 
-use super::{NameFormat, content};
+use super::{NameFormat, bridged, content};
 use crate::catalog::ledger::Ledger;
 use crate::pg::{self, TempFile, Worker};
 use crate::run::Start;
+use crate::source::bridge::Bridge;
 use crate::source::{access, upload};
 use crate::spec::{BasedOn, Files};
 
@@ -25,7 +26,11 @@ pub struct Found {
 }
 
 pub struct Listing {
-    store: Option<Arc<dyn Store>>,
+    pub store: Option<Arc<dyn Store>>,
+    /// In place of a store.
+    pub bridge: Option<Bridge>,
+    /// When it was made, if not by this run.
+    pub time: Option<DateTime<Utc>>,
     pub is_folder: bool,
     /// Those that match the pattern.
     pub files: Vec<Found>,
@@ -41,12 +46,17 @@ enum Piece {
 pub fn open_store(source: &Files) -> Result<Arc<dyn Store>> {
     let location = Location::parse(&source.location)?;
     let store = store::at(&location, access::to(&location, source.connection.as_deref())?)?;
-    if source.based_on == BasedOn::Created && !store.has_created_time() {
+    require_time(source, store.has_created_time()).map(|()| store.into())
+}
+
+pub fn require_time(source: &Files, has_created_time: bool) -> Result<()> {
+    if source.based_on == BasedOn::Created && !has_created_time {
+        let location = Location::parse(&source.location)?;
         let error = Fault::BadArgument
             .error(format!("based_on => 'created' cannot be used: files at \"{location}\" have no such time"));
         return Err(error.hint("Use 'modified', 'name' or 'arrival'."));
     }
-    Ok(store.into())
+    Ok(())
 }
 
 impl Found {
@@ -62,13 +72,14 @@ impl Found {
 
 impl Listing {
     pub fn of(files: Vec<Found>) -> Self {
-        Self { store: None, is_folder: false, files, unmatched: Vec::new() }
+        Self { store: None, bridge: None, time: None, is_folder: false, files, unmatched: Vec::new() }
     }
 
     /// A file that must be opened to be described is fetched now, unless it is still as the ledger has it.
     pub fn new(start: &Start, source: &Files, ledger: &Ledger) -> Result<Self> {
         let mut listing = match upload::name_in(&source.location) {
             Some(name) => Self::of(vec![Found::copied(name, start.started, upload::open(name)?)]),
+            None if source.via_loader => bridged::list(start, source)?,
             None => {
                 let store = open_store(source)?;
                 let theirs = store.clone();
@@ -129,6 +140,9 @@ impl Listing {
     fn download(&mut self, start: &Start, mut wanted: Vec<(usize, Option<String>)>) -> Result<()> {
         if let Some(shelf) = &start.request.shelf {
             wanted.retain(|(at, _)| !shelf.lend(&mut self.files[*at]));
+        }
+        if let Some(bridge) = &self.bridge {
+            return bridged::download(start, bridge, &mut self.files, wanted);
         }
         let Some(store) = self.store.clone().filter(|_| !wanted.is_empty()) else { return Ok(()) };
         let jobs: Vec<_> = wanted.into_iter().map(|(at, unless)| (at, self.files[at].entry.clone(), unless)).collect();

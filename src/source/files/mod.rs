@@ -1,5 +1,6 @@
 //! Files as a source.
 
+mod bridged;
 mod content;
 mod kept;
 mod listing;

@@ -83,7 +83,9 @@ pub fn select(
         .map(|age| sql("SELECT extract(epoch FROM $1::interval)::float8").arg(age).value::<f64>());
     let is_young = |file: &Found| {
         let since = if source.based_on == BasedOn::Arrival { file.time } else { file.modified() };
-        min_age.is_some_and(|age| start.started - since < TimeDelta::microseconds((age * 1e6) as i64))
+        min_age.is_some_and(|age| {
+            listing.time.unwrap_or(start.started) - since < TimeDelta::microseconds((age * 1e6) as i64)
+        })
     };
     let why_held = |at: usize| match novelties[at] {
         Novelty::SetAside => Some("set aside"),

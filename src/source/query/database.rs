@@ -9,6 +9,7 @@ use etl_fetch::{Cancel, Fault, Result};
 use regex::Regex;
 use serde::de::DeserializeOwned;
 
+use super::bridged::Bridged;
 use crate::decode::{CellFeed, Feed, Parts, Place, Reject, Sink, SqlFeed, Wanted, kind_of};
 use crate::pg::{self, Column, RowSink, Val, oid, sql};
 use crate::run::{Progress, Retry, Run, Start};
@@ -19,6 +20,7 @@ use crate::spec::{Options, Query, Spec};
 pub enum Database {
     Local,
     Remote(Arc<Remote>),
+    Bridged(Box<Bridged>),
 }
 
 pub struct Remote {
@@ -89,23 +91,30 @@ impl Database {
 
     /// A type of another server that this one does not have, or that names an object there, arrives as text.
     pub fn columns(&self, query: &str) -> Result<Vec<Column>> {
-        let Database::Remote(remote) = self else { return Ok(sql(query).columns()) };
         let query = query.to_owned();
+        let columns = match self {
+            Database::Local => return Ok(sql(query).columns()),
+            Database::Remote(remote) => remote.ask(move |session| session.columns(&query))?,
+            Database::Bridged(bridged) => bridged.columns(query)?,
+        };
         let local = |(name, sql_type): (String, String)| {
             let is_pointer = Regex::new(r"^(reg[a-z]+|record|aclitem)(\[\])?$").expect("valid").is_match(&sql_type);
             let found = pg::attempt(|| Ok(Column::of_type(&name, &sql_type))).ok().filter(|_| !is_pointer);
             found.unwrap_or_else(|| Column::new(&name, oid::TEXT))
         };
-        Ok(remote.ask(move |session| session.columns(&query))?.into_iter().map(local).collect())
+        Ok(columns.into_iter().map(local).collect())
     }
 
     /// Each row as a struct with fields of the same names.
     pub fn rows<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
-        let Database::Remote(remote) = self else { return Ok(sql(query).rows()) };
-        let query = format!("SELECT pg_catalog.to_json(r.*)::text FROM ({query}\n) r");
+        let as_json = format!("SELECT pg_catalog.to_json(r.*)::text FROM ({query}\n) r");
         let garbled =
             |error| Fault::SourceRefused.error(format!("the server did not answer as PostgreSQL does: {error}"));
-        let rows = remote.ask(move |session| session.texts(&query))?;
+        let rows = match self {
+            Database::Local => return Ok(sql(query).rows()),
+            Database::Remote(remote) => remote.ask(move |session| session.texts(&as_json))?,
+            Database::Bridged(bridged) => bridged.texts(as_json)?,
+        };
         rows.iter().map(|row| serde_json::from_str(row).map_err(garbled)).collect()
     }
 
@@ -118,11 +127,19 @@ impl Database {
         Ok(self.rows::<Row>(&format!("SELECT ({query}\n) AS value"))?.pop().and_then(|row| row.value))
     }
 
-    /// `columns` are those of `query`.
+    /// Rows that come through a loader must all be here before any is read.
+    pub fn prepare(&self, start: &Start, query: &str) -> Result<()> {
+        if let Database::Bridged(bridged) = self { bridged.fetch(start, query) } else { Ok(()) }
+    }
+
+    /// `columns` are those of `query`, which has been prepared.
     pub fn feed<'a>(&self, run: &'a Run<'a>, query: &str, columns: &[Column]) -> Box<dyn Feed + 'a> {
-        let Database::Remote(remote) = self else { return Box::new(SqlFeed::new(run, sql(query))) };
         let kinds = columns.iter().map(|column| (column.name.clone(), kind_of(column))).collect();
-        let rows = Arc::new(RemoteRows { remote: remote.clone(), query: query.into(), kinds });
+        let rows = match self {
+            Database::Local => return Box::new(SqlFeed::new(run, sql(query))),
+            Database::Remote(remote) => Arc::new(RemoteRows { remote: remote.clone(), query: query.into(), kinds }),
+            Database::Bridged(bridged) => bridged.rows(query, kinds),
+        };
         Box::new(CellFeed::new(run, rows, Spelling::default(), Some(columns.to_vec())))
     }
 
@@ -131,6 +148,7 @@ impl Database {
         if self.is_local() {
             return sql(query).each(sink).map(drop);
         }
+        self.prepare(start, query)?;
         // With none of the pipeline's options, each column is offered as it is.
         let options = Options { timezone: start.spec.options.timezone.clone(), ..Options::default() };
         let spec = &Spec { options, ..Spec::for_table(start.spec.target.clone()) };

@@ -1,5 +1,6 @@
 //! A query as a source.
 
+mod bridged;
 mod cursor;
 mod database;
 mod fingerprint;
@@ -13,6 +14,7 @@ mod watermark;
 use etl_fetch::{Fault, Result};
 use regex::Regex;
 
+use super::bridge::Bridge;
 use super::{Part, PartList};
 use crate::decode::{Feed, SqlFeed};
 use crate::pg::{self, Column, Spool, sql};
@@ -20,6 +22,7 @@ use crate::run::{Run, Start};
 use crate::spec::{Import, Mode, OnEmpty, OnMissing, Query, Spec, Trigger, require};
 use crate::statements::subquery;
 use crate::target::{Table, resolve_mode};
+use bridged::Bridged;
 use cursor::{ALL, Cursor, Span};
 use database::Database;
 use fingerprint::Basis;
@@ -61,13 +64,18 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn open(start: &'a Start<'a>, source: &'a Query, target: Option<&'a Table>) -> Result<Self> {
-        let database = Database::open(start.spec, source)?;
+    /// `None` if the rows come through a loader, and there is neither one nor anything staged.
+    fn open(start: &'a Start<'a>, source: &'a Query, target: Option<&'a Table>) -> Result<Option<Self>> {
+        let database = match source.via_loader.then(|| Bridge::open(start)).transpose()? {
+            Some(Some(bridge)) => Database::Bridged(Bridged::new(bridge).into()),
+            Some(None) => return Ok(None),
+            None => Database::open(start.spec, source)?,
+        };
         let from = subquery(&database.with_range(&source.query));
         let columns = database.columns(&format!("SELECT * FROM {from}"))?;
         require(&[(!columns.is_empty(), "the query has no columns", "Select some.")])?;
         let (basis, is_append) = (Basis::of(&columns, &start.spec.options.timezone), false);
-        Ok(Self { start, source, target, database, from, columns, basis, is_append })
+        Ok(Some(Self { start, source, target, database, from, columns, basis, is_append }))
     }
 
     fn over(start: &'a Start<'a>, source: &'a Query, target: Option<&'a Table>, held: &Spool) -> Self {
@@ -146,8 +154,9 @@ impl<'a> Reader<'a> {
         Ok(spool)
     }
 
-    fn stream(self, query: String) -> Rows {
-        Rows::Streamed(self.database, query, self.columns)
+    fn stream(self, query: String) -> Result<Rows> {
+        self.database.prepare(self.start, &query)?;
+        Ok(Rows::Streamed(self.database, query, self.columns))
     }
 }
 
@@ -170,7 +179,7 @@ pub fn validate(spec: &Spec, source: &Query) -> Result<()> {
             "One load has no watermark.",
         ),
     ])?;
-    Database::open(spec, source).map(drop)
+    if source.via_loader { Ok(()) } else { Database::open(spec, source).map(drop) }
 }
 
 fn validate_range(start: &Start, source: &Query) -> Result<()> {
@@ -192,8 +201,10 @@ fn validate_range(start: &Start, source: &Query) -> Result<()> {
 
 /// `etl.set_watermark`.
 pub fn set_watermark(start: &Start, source: &Query, value: &str) -> Result<()> {
-    let (reader, mut watermark) =
-        (Reader::open(start, source, None)?, Watermark::read(start.spec.pipeline_id().expect("a pipeline")));
+    let (reader, mut watermark) = (
+        Reader::open(start, source, None)?.expect("only a run goes without"),
+        Watermark::read(start.spec.pipeline_id().expect("a pipeline")),
+    );
     watermark.set(&reader, &reader.cursor()?.expect("checked by the caller"), value).map(|()| watermark.save(None))
 }
 
@@ -201,7 +212,7 @@ impl QueryFetch {
     pub fn new(start: &Start, source: &Query, target: Option<&Table>, is_preview: bool) -> Result<Self> {
         let (spec, is_ranged) = (start.spec, start.request.is_ranged());
         let is_append = resolve_mode(spec, target)?.0 == Mode::Append;
-        let open = || Reader::open(start, source, target).map(|reader| Reader { is_append, ..reader });
+        let open = || Reader::open(start, source, target).map(|open| open.map(|reader| Reader { is_append, ..reader }));
         let fetch =
             |rows, watermark| Ok(Self { part: Part { time: start.started, ..Part::default() }, rows, watermark });
         if is_ranged {
@@ -210,12 +221,19 @@ impl QueryFetch {
         if let Some(pipeline) = spec.pipeline_id().filter(|_| source.import == Import::Once && !is_preview) {
             let (spool, is_to_keep) = match kept::restore(pipeline)? {
                 Some(spool) => (spool, false),
-                None => open().and_then(|reader| reader.hold(&reader.everything()?)).map(|spool| (spool, true))?,
+                None => match open()? {
+                    Some(reader) => (reader.hold(&reader.everything()?)?, true),
+                    None => return fetch(Rows::Nothing, None),
+                },
             };
             let query = if is_ranged { Reader::over(start, source, target, &spool).ranged()? } else { HELD.into() };
             return fetch(Rows::Held { spool, query, is_to_keep }, None);
         }
-        let reader = open()?;
+        let reuses = spec.pipeline_id().filter(|_| spec.keeps_fetch() && !is_ranged && !is_preview);
+        let held = |spool, is_to_keep| Rows::Held { spool, query: HELD.into(), is_to_keep };
+        let reused =
+            |pipeline| kept::restore(pipeline).map(|kept| kept.map_or(Rows::Nothing, |kept| held(kept, false)));
+        let Some(reader) = open()? else { return fetch(reuses.map_or(Ok(Rows::Nothing), reused)?, None) };
         // Under replace_partitions a range is about partition_by, and the cursor has no part in it.
         let cursor = reader.cursor()?.filter(|_| !is_ranged || spec.options.partition_by.is_empty());
         let pipeline = spec.pipeline_id().filter(|_| source.import == Import::Incremental && !is_preview);
@@ -232,16 +250,14 @@ impl QueryFetch {
             None if is_ranged => (reader.ranged()?, None, None),
             None => (reader.everything()?, None, None),
         };
-        let reuses = spec.pipeline_id().filter(|_| spec.keeps_fetch() && !is_ranged && !is_preview);
-        let held = |spool, is_to_keep| Rows::Held { spool, query: HELD.into(), is_to_keep };
         let spool = match new_rows {
             Some(spool) => spool,
             None if reuses.is_some() => reader.hold(&query)?,
-            None => return fetch(reader.stream(query), watermark),
+            None => return fetch(reader.stream(query)?, watermark),
         };
         let rows = match reuses {
             _ if !spool.is_empty() => held(spool, reuses.is_some()),
-            Some(pipeline) => kept::restore(pipeline)?.map_or(Rows::Nothing, |kept| held(kept, false)),
+            Some(pipeline) => reused(pipeline)?,
             None if target.is_none() => held(spool, false),
             None => Rows::Nothing,
         };

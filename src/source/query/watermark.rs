@@ -137,7 +137,9 @@ impl Watermark {
         }
         let window = range.unwrap_or_else(|| self.window(start, lookback));
         let (mut floor, began) = (self.state.floor.raised(cursor, &seen), Instant::now());
-        while floor.is_waiting_for(&seen) && floor.position.is_none() && range.is_none() && began.elapsed() < PATIENCE {
+        // What was staged must answer the same questions in the run that takes it, however long either takes.
+        let may_wait = range.is_none() && !reader.source.via_loader;
+        while floor.is_waiting_for(&seen) && floor.position.is_none() && may_wait && began.elapsed() < PATIENCE {
             std::thread::sleep(SLICE);
             seen.open = open_transactions(&reader.database)?;
             floor = floor.raised(cursor, &seen);

@@ -1,5 +1,7 @@
 //! The named rows of the benchmark: costs that are promised beside the twelve numbered ones.
 
+use pg_test::{Db, built};
+
 use crate::data::{Content, Style, place};
 use crate::jobs::{Bench, Prepared, RELOAD, reload_year};
 use crate::measure::{Job, Side, Way, Work};
@@ -109,6 +111,22 @@ impl Bench<'_> {
         let title = format!("100 times {statement}, with 1,000 pipelines and none due");
         let job = self.job(&title, 0.5, [way(Side::Ours, 1000), way(Side::Baseline, 1)])?;
         Ok(Job { result: "(SELECT pipeline, state, next_run FROM etl.status)", ..job })
+    }
+
+    pub fn bridge(self) -> Prepared {
+        self.target()?;
+        let (path, folder) = (self.csv(Content::First, "leads.csv"), self.folder.to_string());
+        let run = move |db: &Db| {
+            let mut loader = db.command(built("etl-loader"));
+            loader.args(["run", "leads", "--allow", &folder]);
+            loader
+        };
+        let ways = [
+            Way::new(Side::Ours, "etl-loader run", Work::Program(Box::new(run)))
+                .after(self.pipeline(&format!("etl.files('{path}', via_loader => true)"), "")),
+            Way::baseline("from disk", RELOAD).after(self.pipeline(&format!("'{path}'"), "")),
+        ];
+        self.job("first load through the bridge", 0.5, ways)
     }
 
     pub fn messy(self) -> Prepared {

@@ -40,6 +40,7 @@ const ROWS: &[&str] = &[
     "backfill",
     "messy",
     "status",
+    "bridge",
 ];
 
 const TUNED: &[&str] = &[
@@ -86,6 +87,7 @@ fn jobs_of(row: &str) -> Vec<Prepare> {
         "insert" => vec![Box::new(|b| b.one_row_inserts())],
         "cursor" => vec![Box::new(|b| b.cursor())],
         "backfill" => vec![Box::new(|b| b.backfill())],
+        "bridge" => vec![Box::new(|b| b.bridge())],
         "messy" => vec![Box::new(|b| b.messy())],
         "status" => {
             vec![Box::new(|b| b.long_log("CALL etl.run_due()")), Box::new(|b| b.long_log("SELECT * FROM etl.status"))]

@@ -1,0 +1,36 @@
+//! The functions that only `etl-loader` calls.
+
+use super::definitions::{lock, outside_a_run};
+use super::{Arguments, Reply, as_text};
+use crate::catalog::staging;
+use crate::pg::Call;
+use crate::source::{Fetch, bridge};
+use crate::spec::require;
+
+/// Takes the first step of a run, and no other.
+pub fn stage(mut given: Arguments) -> Reply {
+    let (spec, id) = lock(&mut given, "pipeline")?;
+    let hint = "The server reads it by itself. Call etl.reload, or give the source via_loader => true.";
+    require(&[(spec.source.is_via_loader(), "the pipeline's source is not via_loader", hint)])?;
+    outside_a_run(&spec, |start| {
+        let table = crate::run::open_target(&spec)?;
+        Fetch::new(start, table.as_ref(), false).map(|_| staging::keep(id, start.started))
+    })
+}
+
+pub fn calls(mut given: Arguments) -> Reply {
+    as_text(bridge::attend(&given.take::<Vec<String>>("allowed")?, given.take("serves")?))
+}
+
+pub fn questions(mut given: Arguments) -> Reply {
+    Ok(Some(staging::open_questions(given.take("transfer")?)))
+}
+
+pub fn send(call: &Call, mut given: Arguments) -> Reply {
+    staging::add_bytes(given.take("question")?, call.bytes()?).map(|()| None)
+}
+
+pub fn reply(mut given: Arguments) -> Reply {
+    staging::set_reply(given.take("transfer")?, given.take("question")?, &given.take::<String>("reply")?);
+    Ok(None)
+}
