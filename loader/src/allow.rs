@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use etl_fetch::bridge::{Call, is_database};
+use etl_fetch::http::TokenCache;
 use etl_fetch::store::Connection;
 use etl_fetch::{Fault, Location, Result};
 use percent_encoding::percent_decode_str;
+
+use crate::tokens::TokenFile;
 
 #[derive(Args)]
 pub struct Allow {
@@ -26,9 +29,11 @@ pub struct Allowed(Vec<Connection>);
 impl Allow {
     pub fn read(&self) -> Result<Allowed> {
         let mut allowed = self.allow.iter().map(|text| connection(text)).collect::<Result<Vec<_>>>()?;
-        for section in self.secrets.as_deref().map(sections).transpose()?.into_iter().flatten() {
+        let Some(secrets) = &self.secrets else { return Ok(Allowed(allowed)) };
+        for section in sections(secrets)? {
             for one in allowed.iter_mut().filter(|one| one.url.is_under(&section.url)) {
                 one.options.extend(section.options.clone());
+                one.tokens = TokenCache::new(TokenFile::new(secrets, one));
             }
         }
         Ok(Allowed(allowed))

@@ -12,6 +12,7 @@ mod source;
 mod stage;
 mod status;
 mod tls;
+mod tokens;
 mod watch;
 
 use std::process::ExitCode;

@@ -27,7 +27,7 @@ pub use sql::{Sql, sql};
 pub use temp_file::TempFile;
 pub use types::{Codec, Column, TypeHash, oid, quote_if_needed};
 pub use value::{Block, Val, is_utf8_database, recycle};
-pub use worker::{Worker, offload};
+pub use worker::{Worker, leave_to_backend, offload};
 
 /// Takes one row, whose values last for that call only.
 pub type RowSink<'a> = &'a mut dyn FnMut(&[Val]) -> etl_fetch::Result<()>;

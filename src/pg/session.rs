@@ -111,6 +111,28 @@ pub fn lock_against_writers(relation: Oid) {
     unsafe { pg_sys::LockRelationOid(relation, pg_sys::ExclusiveLock as i32) }
 }
 
+/// Holds a lock of that number during `work` alone. No SQL can take it.
+pub fn in_turn_for_mapping(number: u32, work: impl FnOnce()) {
+    let (class, part, mode) = (pg_sys::UserMappingRelationId, 1, pg_sys::ExclusiveLock as i32);
+    // SAFETY: takes a lock. An abort releases it if this does not.
+    unsafe {
+        pg_sys::LockDatabaseObject(class, number.into(), part, mode);
+        work();
+        pg_sys::UnlockDatabaseObject(class, number.into(), part, mode);
+    }
+}
+
+/// A statement with `same_snapshot` in `work` sees all that has committed, at any isolation level.
+pub fn with_latest_snapshot<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: an abort pops the snapshot if this does not.
+    unsafe {
+        pg_sys::PushActiveSnapshot(pg_sys::GetLatestSnapshot());
+        let result = work();
+        pg_sys::PopActiveSnapshot();
+        result
+    }
+}
+
 /// Takes ACCESS EXCLUSIVE until the end of the transaction, but only if nobody has to be waited for.
 pub fn try_lock_exclusively(table: Oid) -> bool {
     // SAFETY: takes a lock.

@@ -15,6 +15,14 @@ use super::check_for_interrupts;
 /// The threads that may still run.
 static STARTED: Mutex<Vec<(Cancel, JoinHandle<()>)>> = Mutex::new(Vec::new());
 
+/// What threads have left to the backend.
+static CHORES: Mutex<Vec<Box<dyn FnOnce() + Send>>> = Mutex::new(Vec::new());
+
+/// For a thread that needs PostgreSQL. The backend does it while it waits for a worker.
+pub fn leave_to_backend(chore: impl FnOnce() + Send + 'static) {
+    CHORES.lock().expect("held only to add or take").push(Box::new(chore));
+}
+
 /// A thread that hands over items. Dropping this tells it to stop, and does not wait for it.
 pub struct Worker<T> {
     /// `Ok(None)` says that the work is done. A thread that panics just hangs up.
@@ -51,6 +59,8 @@ impl<T: Send + 'static> Worker<T> {
     pub fn next(&self) -> Result<Option<T>> {
         loop {
             check_for_interrupts();
+            let chores = mem::take(&mut *CHORES.lock().expect("held only to add or take"));
+            chores.into_iter().for_each(|chore| chore());
             match self.items.recv_timeout(SLICE) {
                 Ok(item) => return item,
                 Err(RecvTimeoutError::Timeout) => {}

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use etl_fetch::http::TokenCache;
 use etl_fetch::store::{Access, Connection};
 use etl_fetch::{Fault, Location, Result};
 use serde::Deserialize;
 
+use super::tokens::TokenKey;
 use crate::pg::{self, sql};
 use crate::settings;
 
@@ -14,6 +16,7 @@ struct Server {
     name: String,
     is_usable: bool,
     options: BTreeMap<String, String>,
+    token_key: Option<TokenKey>,
 }
 
 /// The servers of our wrapper, each with the current role's user mapping added to its options.
@@ -25,7 +28,7 @@ fn connection(server: Server) -> Result<Connection> {
     Ok(Connection {
         url: Location::parse(server.options.get("url").map_or("", String::as_str))?,
         options: server.options,
-        tokens: Default::default(),
+        tokens: server.token_key.map(TokenCache::new).unwrap_or_default(),
     })
 }
 

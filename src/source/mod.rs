@@ -4,6 +4,7 @@ pub mod access;
 pub mod bridge;
 pub mod files;
 pub mod query;
+mod tokens;
 pub mod upload;
 
 use std::collections::BTreeSet;

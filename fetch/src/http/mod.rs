@@ -18,7 +18,7 @@ use crate::{Cancel, Error, Fault, Location, Result};
 pub use response::Response;
 use response::{broke, stalled};
 use sign_in::SignIn;
-pub use sign_in::{MAPPING_OPTIONS, SERVER_OPTIONS, TokenCache, Tokens};
+pub use sign_in::{Keeper, MAPPING_OPTIONS, Renew, SERVER_OPTIONS, TokenCache, Tokens};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_RETRIES: u32 = 4;

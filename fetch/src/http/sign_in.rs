@@ -29,20 +29,35 @@ pub struct Tokens {
     pub refresh_token: Option<String>,
 }
 
-type Hook = dyn Fn(&Tokens) -> Result<()> + Send + Sync;
+impl Tokens {
+    pub fn expired(self) -> Self {
+        Self { expires_at: Some(DateTime::UNIX_EPOCH), ..self }
+    }
+
+    fn is_valid(&self) -> bool {
+        self.expires_at.is_none_or(|end| Utc::now() < end)
+    }
+}
+
+/// From the tokens that were kept to valid ones.
+pub type Renew<'a> = &'a dyn Fn(Option<Tokens>) -> Result<Tokens>;
+
+/// Where tokens outlast a process.
+pub trait Keeper: Send + Sync {
+    /// Calls `renew` while no other process does, and keeps what it gives before that is used.
+    fn in_turn(&self, renew: Renew, cancel: &Cancel) -> Result<Tokens>;
+}
 
 /// The tokens of a connection. Its clones share them, and only one at a time asks for new ones.
 #[derive(Clone, Default)]
 pub struct TokenCache {
     current: Arc<Mutex<Option<Tokens>>>,
-    on_new: Option<Arc<Hook>>,
+    keeper: Option<Arc<dyn Keeper>>,
 }
 
 impl TokenCache {
-    /// `kept` is what `on_new` was last given, in an earlier run. `on_new` is called on the fetching thread, before the
-    /// new tokens are used, and its error fails the request.
-    pub fn new(kept: Option<Tokens>, on_new: impl Fn(&Tokens) -> Result<()> + Send + Sync + 'static) -> Self {
-        Self { current: Arc::new(Mutex::new(kept)), on_new: Some(Arc::new(on_new)) }
+    pub fn new(keeper: impl Keeper + 'static) -> Self {
+        Self { current: Arc::default(), keeper: Some(Arc::new(keeper)) }
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Tokens>> {
@@ -137,13 +152,17 @@ impl SignIn {
         }
         // Held throughout, since some servers revoke everything when a refresh token is used twice.
         let mut current = self.tokens.lock();
-        if let Some(tokens) = current.as_ref().filter(|tokens| tokens.expires_at.is_none_or(|end| Utc::now() < end)) {
+        if let Some(tokens) = current.as_ref().filter(|tokens| tokens.is_valid()) {
             return Ok(Some(tokens.access_token.clone()));
         }
-        let rotated = current.as_ref().and_then(|tokens| tokens.refresh_token.clone());
-        let tokens = current.insert(self.renew(rotated, client, cancel)?);
-        self.tokens.on_new.as_ref().map_or(Ok(()), |on_new| on_new(tokens))?;
-        Ok(Some(tokens.access_token.clone()))
+        let spent = current.as_ref().map(|tokens| &tokens.access_token);
+        let renew = |kept: Option<Tokens>| match kept.or_else(|| current.clone()) {
+            Some(kept) if kept.is_valid() && spent != Some(&kept.access_token) => Ok(kept),
+            kept => self.renew(kept.and_then(|kept| kept.refresh_token), client, cancel),
+        };
+        let tokens =
+            self.tokens.keeper.as_ref().map_or_else(|| renew(None), |keeper| keeper.in_turn(&renew, cancel))?;
+        Ok(Some(current.insert(tokens).access_token.clone()))
     }
 
     fn renew(&self, rotated: Option<String>, client: &Client, cancel: &Cancel) -> Result<Tokens> {

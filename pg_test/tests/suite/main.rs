@@ -42,6 +42,7 @@ mod soak;
 mod status;
 mod story;
 mod sync;
+mod tokens;
 mod upgrade;
 mod urls;
 mod watermarks;
