@@ -17,8 +17,10 @@ pub fn select(merge: Merge, mut rows: Spool) -> Result<(Spool, Scope)> {
     let range = [run.request.since.clone(), run.request.until.clone()];
     let (first, column) = (layout.partition[0], &layout.fields[layout.partition[0]].column);
     if run.request.is_ranged() {
-        let within =
-            format!("SELECT * FROM incoming i WHERE {}", statements::in_range(&statements::incoming(first), column));
+        let within = format!(
+            "SELECT * FROM incoming i WHERE {}",
+            statements::in_range(&statements::incoming(first), column, true)
+        );
         let within = sql(within).arg(&range[0]).arg(&range[1]).with("incoming", &rows).spool(rows.columns());
         run.count(|counts| counts.rows_read -= rows.len() - within.len());
         run.is_partial.set(run.is_partial.get() || within.len() < rows.len());
@@ -51,7 +53,7 @@ pub fn select(merge: Merge, mut rows: Spool) -> Result<(Spool, Scope)> {
         rows = without(merge, rows, &losers, &value);
     }
     if run.request.is_ranged() {
-        let condition = statements::in_range(&statements::stored(layout, first), column);
+        let condition = statements::in_range(&statements::stored(layout, first), column, false);
         return Ok((rows, Scope { condition, range, values: None }));
     }
     let mut has_nulls = false;

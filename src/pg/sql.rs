@@ -1,5 +1,8 @@
 //! Running SQL, as the current role. Every parameter is `text`, or `bytea`, for the statement to cast.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use etl_fetch::{Error, Result};
 use pgrx::{pg_guard, pg_sys};
 use serde::Serialize;
@@ -16,6 +19,11 @@ use super::{Block, Column, RowSink, Spool, Val, infallible, oid};
 const MARK: &str = "/* pg_etl */ ";
 pub(super) const CONTEXT: &str = "SQL statement \"/* pg_etl */ ";
 
+thread_local! {
+    /// By text and parameter types. Planning a run's fixed statements takes longer than running them.
+    static PLANS: RefCell<HashMap<(String, Vec<pg_sys::Oid>), pg_sys::SPIPlanPtr>> = RefCell::default();
+}
+
 enum Arg<'a> {
     Text(Option<String>),
     Bytes(&'a [u8]),
@@ -27,10 +35,18 @@ pub struct Sql<'a> {
     spools: Vec<(&'a str, &'a Spool, u64)>,
     same_snapshot: bool,
     is_privileged: bool,
+    is_fixed: bool,
 }
 
 pub fn sql<'a>(text: impl Into<String>) -> Sql<'a> {
-    Sql { text: text.into(), args: Vec::new(), spools: Vec::new(), same_snapshot: false, is_privileged: false }
+    Sql {
+        text: text.into(),
+        args: Vec::new(),
+        spools: Vec::new(),
+        same_snapshot: false,
+        is_privileged: false,
+        is_fixed: false,
+    }
 }
 
 impl<'a> Sql<'a> {
@@ -65,9 +81,14 @@ impl<'a> Sql<'a> {
         Self { same_snapshot, ..self }
     }
 
-    /// Runs as a superuser, with only `pg_catalog` on the path.
+    /// Runs as a superuser, with only `pg_catalog` on the path. No user has a say in such a text, so it is `fixed`.
     pub fn privileged(self) -> Self {
-        Self { is_privileged: true, ..self }
+        Self { is_privileged: true, ..self.fixed() }
+    }
+
+    /// For one of a few texts that are always the same. Unless it reads a spool, the backend keeps its plan.
+    pub fn fixed(self) -> Self {
+        Self { is_fixed: true, ..self }
     }
 
     /// Gives the number of rows written or selected.
@@ -159,7 +180,7 @@ impl<'a> Sql<'a> {
             }
         }
         // SAFETY: all that is made here lives in SPI's memory until `SPI_finish`, or until the (sub)transaction
-        // aborts. The spools and values outlast it.
+        // aborts, and a kept plan for good. The spools and values outlast it.
         let connected = || unsafe {
             pg_sys::SPI_connect();
             for (name, spool, rows) in &self.spools {
@@ -177,9 +198,18 @@ impl<'a> Sql<'a> {
                     pg_sys::ParamExternData { value: val.datum(), isnull: val.is_null(), pflags, ptype: types[at] };
             }
             // No parallel plan: a sink may write, which nothing may do in parallel mode.
-            let text = c_string(&format!("{MARK}{}", self.text));
-            let plan = pg_sys::SPI_prepare_cursor(text.as_ptr(), types.len() as i32, types.as_mut_ptr(), 0);
-            assert!(!plan.is_null(), "SPI could not prepare a statement");
+            let key = (self.is_fixed && self.spools.is_empty()).then(|| (self.text.clone(), types.clone()));
+            let plan = key.as_ref().and_then(|key| PLANS.with_borrow(|plans| plans.get(key).copied()));
+            let plan = plan.unwrap_or_else(|| {
+                let text = c_string(&format!("{MARK}{}", self.text));
+                let plan = pg_sys::SPI_prepare_cursor(text.as_ptr(), types.len() as i32, types.as_mut_ptr(), 0);
+                assert!(!plan.is_null(), "SPI could not prepare a statement");
+                if let Some(key) = key {
+                    pg_sys::SPI_keepplan(plan);
+                    PLANS.with_borrow_mut(|plans| plans.insert(key, plan));
+                }
+                plan
+            });
             let result = work(plan, params);
             pg_sys::SPI_finish();
             result

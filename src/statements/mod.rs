@@ -70,13 +70,15 @@ pub fn identity_text(values: impl IntoIterator<Item = (String, Column)>) -> Stri
 }
 
 /// Whether `value`, of the type of `column`, is from `$1` up to but not including `$2`. Either may be NULL.
-pub fn in_range(value: &str, column: &Column) -> String {
+pub fn in_range(value: &str, column: &Column, is_spooled: bool) -> String {
     let base = Column { typmod: -1, ..column.base() };
     let bound = |n| match base.oid {
         // A bound in the middle of a day must not be cut to its start.
         oid::DATE | oid::TIMESTAMP => format!("${n}::timestamptz::timestamp"),
         _ => format!("${n}::{}", base.type_name()),
     };
+    // A subquery reads its bound once, not for each row, but hides it from the planner.
+    let bound = |n| if is_spooled { format!("(SELECT {})", bound(n)) } else { bound(n) };
     let (after, before) = (compared(value, ">=", &bound(1), column), compared(value, "<", &bound(2), column));
     format!("({value} IS NOT NULL AND ($1 IS NULL OR {after}) AND ($2 IS NULL OR {before}))")
 }

@@ -89,7 +89,7 @@ impl Table {
             t: u32,
             may_write: bool,
         }
-        let Some(Found { t, may_write }) = sql(found).arg(qualified(name)).row() else { return Ok(None) };
+        let Some(Found { t, may_write }) = sql(found).fixed().arg(qualified(name)).row() else { return Ok(None) };
         if to_write && !may_write {
             return Err(Fault::Denied.error(format!("permission denied for table {}", name.name)));
         } else if to_write {
@@ -99,7 +99,7 @@ impl Table {
     }
 
     pub fn describe(oid: Oid) -> Result<Table> {
-        let table = sql(include_str!("describe.sql")).arg(oid.to_u32()).row::<Table>();
+        let table = sql(include_str!("describe.sql")).fixed().arg(oid.to_u32()).row::<Table>();
         match table.ok_or_else(|| Fault::Postgres(*b"42P01").error("the target was dropped just now"))? {
             table if matches!(table.kind, 'r' | 'p') => Ok(table),
             other => Err(Fault::BadTarget
