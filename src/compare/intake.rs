@@ -27,6 +27,8 @@ pub struct Sifted {
     pub missing: Spool,
     pub scope: Scope,
     pub is_first_load: bool,
+    /// Whether the partitions to replace have no rows, as in most windows of a backfill.
+    pub is_vacant: bool,
 }
 
 enum Route<'a> {
@@ -199,6 +201,8 @@ impl Intake<'_> {
         }
         let complete = scope.as_ref().filter(|_| !is_unsure && !self.history.was_empty);
         let is_first_load = matches!(route, Route::FirstLoad(_));
+        let is_vacant =
+            !layout.partition.is_empty() && matches!(&route, Route::Sieve(sieve) if !sieve.has_stored_rows());
         let mut changed = None;
         match (route, complete) {
             (Route::FirstLoad(load), _) => load.finish(),
@@ -215,7 +219,7 @@ impl Intake<'_> {
             (_, None) => {}
         }
         let scope = scope.filter(|_| layout.mode != Mode::Append).unwrap_or_else(Scope::whole_table);
-        Ok(Sifted { passed, changed, missing, scope, is_first_load })
+        Ok(Sifted { passed, changed, missing, scope, is_first_load, is_vacant })
     }
 }
 

@@ -111,6 +111,10 @@ impl<'a> Sieve<'a> {
         })
     }
 
+    pub fn has_stored_rows(&self) -> bool {
+        !self.wave.prints.is_empty() || self.later.is_some()
+    }
+
     /// `row` is a spooled row, and is pushed to `passed` unless it is stored already.
     #[inline]
     pub fn sift(&mut self, row: &[Val], passed: &mut Spool) {

@@ -7,18 +7,22 @@ mod direct;
 
 use etl_fetch::{Error, Fault, Result};
 
+use crate::catalog::tombstones;
 use crate::compare::{self, Merge, Plan, Sifted};
 use crate::decode::Reject;
 use crate::history::{Change, History};
 use crate::pg::{Spool, sql};
 use crate::target::Role;
-use crate::{rejects, statements};
+use crate::{rejects, settings, statements};
 pub use direct::can_update_directly;
 
 const MOST_ROUNDS: u32 = 50;
 
 pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
-    let Sifted { passed, mut changed, missing, scope, is_first_load } = sifted;
+    let Sifted { passed, mut changed, missing, scope, is_first_load, is_vacant } = sifted;
+    if is_vacant && insert_unjudged(merge, history, &passed)? {
+        return merge.run.set_aside_blamed();
+    }
     let mut plan = compare::judge(merge, passed, true, is_first_load)?;
     compare::guard_deletes(merge, &plan, missing.len(), &scope)?;
     let mut writer = Writer::new(merge, history);
@@ -45,6 +49,20 @@ pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
     }
     Err(Fault::Postgres(*b"40001")
         .error(format!("could not write to table \"{}\": others keep changing the same rows", merge.table.name)))
+}
+
+/// Takes every row for new, and leaves it to the key's index to object. If anything does, nothing has happened.
+fn insert_unjudged(merge: Merge, history: &History, rows: &Spool) -> Result<bool> {
+    let Merge { run, table, layout, target_id } = merge;
+    let is_all_judged_by_index =
+        !layout.is_mixed() && !layout.null_keys && layout.marker.is_none() && !tombstones::exist(target_id);
+    if !(settings::fast_paths() && table.is_plain && is_all_judged_by_index) {
+        return Ok(false);
+    }
+    match Writer::new(merge, history).apply(Change::Insert, rows) {
+        Err(error) if error.fault.is_about_a_row() => Ok(false),
+        outcome => outcome.map(|written| run.count(|counts| counts.inserted += written.count)).map(|()| true),
+    }
 }
 
 pub struct Writer<'a> {

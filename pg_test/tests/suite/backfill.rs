@@ -168,6 +168,16 @@ at_both_sizes! {
 }
 
 #[test]
+fn a_key_that_comes_again_in_an_empty_window_is_still_one_row() {
+    let s =
+        Story::file("CREATE TABLE t (id int PRIMARY KEY, day date, at int)", &format!("{BY_DAY}, order_by => 'at'"));
+    s.put("id,day,at\n1,2025-03-01,5\n2,2025-03-01,5\n1,2025-03-02,6\n2,2025-03-03,4\n3,2025-03-04,2\n3,2025-03-04,1\n4,2025-03-05,1\n");
+    s.run(MARCH);
+    assert_eq!(s.t(), ["1|2025-03-02|6", "2|2025-03-01|5", "3|2025-03-04|2", "4|2025-03-05|1"]);
+    assert_eq!(s.one("SELECT sum(inserted), sum(updated), sum(stale), sum(duplicates) FROM etl.runs"), "4|1|1|1");
+}
+
+#[test]
 fn a_file_that_changes_between_two_windows_is_read_again() {
     let wait = "IF NEW.day = '2025-03-02' THEN PERFORM pg_advisory_xact_lock(1); END IF; RETURN NEW;";
     let s = Story::file(&format!("{DAILY}; {}", trigger("wait", "BEFORE INSERT", "FOR EACH ROW", wait)), BY_DAY);
