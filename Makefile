@@ -30,7 +30,7 @@ export FILE KEY RUN
 cargo_profile = --profile $(patsubst debug,dev,$(PROFILE))
 major = $$('$(PG_CONFIG)' --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
 
-.PHONY: build extension loader packages test-packages demo test lint install bench soak freeze cluster
+.PHONY: build extension loader packages test-packages store-servers demo test lint install bench soak freeze cluster
 .NOTPARALLEL:
 
 build: extension loader
@@ -41,6 +41,9 @@ packages:
 test-packages:
 	@scripts/packages.sh test
 
+store-servers:
+	@scripts/store_servers.sh
+
 extension: packages
 	cargo build $(cargo_profile) -p pg_etl --no-default-features --features pg$(major)
 
@@ -50,7 +53,7 @@ loader: packages
 demo: build
 	@scripts/cluster.sh scripts/demo.sh
 
-test: test-packages extension $(if $(T),$(if $(findstring loader,$(T)),loader),loader)
+test: test-packages $(if $(T),$(if $(findstring stores,$(T)),store-servers),store-servers) extension $(if $(T),$(if $(findstring loader,$(T)),loader),loader)
 	$(if $(T),,cargo test -p etl-fetch -p etl-loader)
 	cargo test -p pg_test --test suite -- $(T)
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing for a build, and with `test` or `lint` for those too.
+# Installs the Debian packages that are missing for a build, and with `test`, `stores` or `lint` for those too.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -27,6 +27,11 @@ test)
     # The core packages bring no service.
     wanted+=(openssl mariadb-server-core mariadb-client-core)
     if [[ $major ]]; then wanted+=("postgresql-$major-cron" "postgresql-$major-mysql-fdw"); fi
+    ;;
+stores)
+    # The libraries of the servers that store_servers.sh unpacks.
+    wanted+=(openssh-client libwrap0 libhiredis0.14 libmemcached11 libmemcachedutil2 libpcre2-posix3 libsodium23)
+    command -v npm >/dev/null || wanted+=(npm)
     ;;
 lint) wanted+=(shellcheck) ;;
 esac

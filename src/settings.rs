@@ -10,6 +10,7 @@ type Int = GucSetting<i32>;
 
 static FAST_PATHS: GucSetting<bool> = GucSetting::<bool>::new(true);
 static NETWORK_TIMEOUT: Int = Int::new(120_000);
+static PARALLEL_DOWNLOADS: Int = Int::new(16);
 static MAX_ROW_SIZE: Int = Int::new((Limits::DEFAULT.row_bytes >> 10) as i32);
 static MAX_COLUMNS: Int = Int::new(Limits::DEFAULT.columns as i32);
 static MAX_JSON_DEPTH: Int = Int::new(Limits::DEFAULT.json_depth as i32);
@@ -41,6 +42,7 @@ pub fn define() {
             Suset,
             GucFlags::UNIT_KB,
         ),
+        (c"etl.parallel_downloads", c"The most files fetched at a time.", &PARALLEL_DOWNLOADS, 16, Userset, plain),
         (c"etl.max_columns", c"The most columns of a file.", &MAX_COLUMNS, 100_000, Suset, plain),
         (c"etl.max_json_depth", c"The deepest nesting of JSON.", &MAX_JSON_DEPTH, 1000, Suset, plain),
         (
@@ -94,6 +96,10 @@ pub fn fast_paths() -> bool {
 
 pub fn network_timeout() -> Duration {
     Duration::from_millis(NETWORK_TIMEOUT.get() as u64)
+}
+
+pub fn parallel_downloads() -> usize {
+    PARALLEL_DOWNLOADS.get() as usize
 }
 
 pub fn limits() -> Limits {

@@ -111,7 +111,7 @@ impl Http {
         format!("http://127.0.0.1:{}{path}", self.port)
     }
 
-    /// Answers `path`, whatever the query, by calling `handler`. Returns the URL.
+    /// Answers `path`, whatever the query, by calling `handler`. `*` stands for all other paths. Returns the URL.
     pub fn on(&self, path: &str, handler: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> String {
         self.state.lock().unwrap().routes.insert(path.into(), Arc::new(handler));
         self.url(path)
@@ -154,7 +154,7 @@ fn read_request(stream: &TcpStream) -> io::Result<Request> {
 
 fn answer(mut stream: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let request = read_request(&stream)?;
-    let handler = state.lock().unwrap().routes.get(request.path()).cloned();
+    let handler = [request.path(), "*"].iter().find_map(|path| state.lock().unwrap().routes.get(*path).cloned());
     let Reply { status, headers, body, end } = handler.map_or(Reply::status(404), |handler| handler(&request));
     let sent = match end {
         _ if request.method == "HEAD" => 0,

@@ -17,6 +17,7 @@ mod db;
 mod failure;
 mod folder;
 mod http;
+pub mod stores;
 
 pub use cluster::{Cluster, built};
 pub use db::{Db, Pending, eventually, quote};

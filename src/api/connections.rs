@@ -1,30 +1,59 @@
-//! The validator of the foreign data wrapper `etl`.
+//! The validator of the foreign data wrapper `etl`, and `etl.test_connection`.
 
 use std::collections::BTreeMap;
 
-use etl_fetch::{Fault, Location, http};
+use etl_fetch::postgres::Server;
+use etl_fetch::store::{self, KINDS, Kind};
+use etl_fetch::{Fault, Location, Result};
 use pgrx::pg_sys;
 
 use super::{Arguments, Reply};
 use crate::source::access;
 use crate::spec::require;
+use crate::{pg, settings};
 
-const OF_SERVER: [&[&str]; 2] = [&["url", "sslmode", "sslrootcert", "password_required"], http::SERVER_OPTIONS];
-const OF_MAPPING: [&[&str]; 1] = [http::MAPPING_OPTIONS];
+const OF_DATABASE: [&str; 3] = ["sslmode", "sslrootcert", "password_required"];
 /// These use a file of the server, or its identity.
 const FOR_SUPERUSERS: [&str; 2] = ["sslrootcert", "password_required"];
+
+fn is_database(location: &Location) -> bool {
+    matches!(location, Location::Url(url) if matches!(url.scheme(), "postgresql" | "postgres"))
+}
+
+fn of_mapping() -> Vec<&'static str> {
+    let all: indexmap::IndexSet<_> = KINDS.iter().flat_map(|kind| kind.mapping.concat()).collect();
+    all.into_iter().collect()
+}
+
+fn of_server(location: &Location) -> Result<Vec<&'static str>> {
+    let own = match location {
+        Location::Path(_) => Vec::new(),
+        _ if is_database(location) => OF_DATABASE.into(),
+        Location::Url(url) => {
+            let hint = |error: etl_fetch::Error| format!("{} Or use postgresql://.", error.hint.unwrap_or_default());
+            let unknown =
+                Fault::BadArgument.error(format!("the url of a connection cannot start with {}://", url.scheme()));
+            Kind::of(url).map_err(|error| unknown.hint(hint(error)))?.server.concat()
+        }
+    };
+    Ok([vec!["url"], own].concat())
+}
 
 pub fn validate(mut given: Arguments) -> Reply {
     let options: Vec<String> = given.take::<Option<_>>("options")?.unwrap_or_default();
     let options: BTreeMap<_, _> = options.iter().filter_map(|option| option.split_once('=')).collect();
     let catalog = given.take::<String>("catalog")?.parse::<u32>().unwrap_or(0).into();
-    let valid = match catalog {
-        pg_sys::ForeignServerRelationId => OF_SERVER.concat(),
-        pg_sys::UserMappingRelationId => OF_MAPPING.concat(),
+    let location = options.get("url").map(|url| Location::parse(url)).transpose()?;
+    let valid = match (catalog, &location) {
+        (pg_sys::ForeignServerRelationId, Some(location)) => of_server(location)?,
+        (pg_sys::ForeignServerRelationId, None) => {
+            return Err(Fault::BadArgument.error("a connection needs the option url"));
+        }
+        (pg_sys::UserMappingRelationId, _) => of_mapping(),
         _ => Vec::new(),
     };
     if let Some(name) = options.keys().find(|name| !valid.contains(name)) {
-        return Err(match OF_MAPPING.concat().contains(name) {
+        return Err(match of_mapping().contains(name) {
             true => Fault::BadArgument
                 .error(format!("option \"{name}\" belongs in the user mapping"))
                 .detail("Everyone can read the options of a server."),
@@ -32,17 +61,14 @@ pub fn validate(mut given: Arguments) -> Reply {
                 .error(format!("unknown option \"{name}\""))
                 .hint(format!("The options here are: {}.", valid.join(", "))),
         });
-    } else if catalog != pg_sys::ForeignServerRelationId {
-        return Ok(None);
     }
-    let url = options.get("url").ok_or_else(|| Fault::BadArgument.error("a connection needs the option url"))?;
-    let location = Location::parse(url)?;
+    store::check_values(|name| options.get(name).copied())?;
+    let Some(location) = location else { return Ok(None) };
     let (has_secret, is_known) = match &location {
         Location::Path(path) => (false, path.is_absolute()),
-        Location::Url(url) => (
-            url.password().is_some() || !url.username().is_empty() || url.query().is_some(),
-            matches!(url.scheme(), "http" | "https" | "postgresql" | "postgres"),
-        ),
+        Location::Url(url) => {
+            (url.password().is_some() || !url.username().is_empty() || url.query().is_some(), url.has_host())
+        }
     };
     let is_one_of = |name, values: &[&str]| options.get(name).is_none_or(|value| values.contains(value));
     require(&[
@@ -51,11 +77,7 @@ pub fn validate(mut given: Arguments) -> Reply {
             "the url of a connection cannot have a user, a password or a query",
             "Everyone can read it. Put secrets in the user mapping.",
         ),
-        (
-            is_known,
-            "the url of a connection must be an absolute path, or start with http://, https:// or postgresql://",
-            "Correct it.",
-        ),
+        (is_known, "the url of a connection must be an absolute path, or name a server or a bucket", "Correct it."),
         (
             is_one_of("sslmode", &["disable", "prefer", "require", "verify-ca", "verify-full"]),
             "invalid sslmode",
@@ -72,4 +94,24 @@ pub fn validate(mut given: Arguments) -> Reply {
         Some(name) if !access::is_superuser() => Err(Fault::Denied.error(format!("only a superuser may set {name}"))),
         _ => Ok(None),
     }
+}
+
+/// Does what a pipeline of the current role would do first, and so fails as that would.
+pub fn test(mut given: Arguments) -> Reply {
+    let name: String = given.take("name")?;
+    let connection = access::named(&name)?;
+    if !is_database(&connection.url) {
+        let store = store::at(&connection.url, access::to(&connection.url, Some(&name))?)?;
+        return pg::offload(move |cancel| store.probe(cancel)).map(Some);
+    }
+    let (timeout, max_row_bytes) = (settings::network_timeout(), settings::limits().row_bytes);
+    let server = Server {
+        name,
+        connection,
+        is_superuser: access::is_superuser(),
+        timezone: "UTC".into(),
+        timeout,
+        max_row_bytes,
+    };
+    pg::offload(move |cancel| server.connect(cancel).map(|_| Some("logged in".into())))
 }

@@ -35,6 +35,7 @@ pub fn dispatch(call: &mut Call) -> Reply {
         "_loader_send" => loaders::send(call, given),
         "_loader_reply" => loaders::reply(given),
         "_validate_connection" => connections::validate(given),
+        "test_connection" => connections::test(given),
         "create_pipeline" => definitions::create(given),
         "alter_pipeline" => definitions::alter(given),
         "drop_pipeline" => definitions::remove(given),

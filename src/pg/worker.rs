@@ -34,7 +34,7 @@ impl<T: Send + 'static> Worker<T> {
     /// `work` gets ahead of the backend by at most `depth` items.
     pub fn start(
         depth: usize,
-        work: impl FnOnce(&dyn Fn(T) -> Result<()>, &Cancel) -> Result<()> + Send + 'static,
+        work: impl FnOnce(&(dyn Fn(T) -> Result<()> + Sync), &Cancel) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
         static AT_EXIT: Once = Once::new();
         // SAFETY: registers a function that needs no argument.

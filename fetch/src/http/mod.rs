@@ -32,15 +32,21 @@ pub struct Request {
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// What errors name, if not the URL.
+    pub shown: Option<Location>,
 }
 
 impl Request {
     pub fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: HeaderMap::new(), body: Bytes::new() }
+        Self { method, url, headers: HeaderMap::new(), body: Bytes::new(), shown: None }
     }
 
     pub fn get(url: Url) -> Self {
         Self::new(Method::GET, url)
+    }
+
+    pub fn shown_as(self, location: Location) -> Self {
+        Self { shown: Some(location), ..self }
     }
 
     /// Takes the place of any parameter of that name.
@@ -104,9 +110,11 @@ pub struct Service {
     pub redirects_elsewhere: bool,
     /// Sign-in options, for a connection that does not set them.
     pub defaults: Vec<(&'static str, String)>,
+    /// For every request that goes where credentials do.
+    pub headers: Vec<(&'static str, String)>,
     /// Signs each request, in place of the usual sign-in.
     pub signer: Option<Signer>,
-    /// Tells a failure that is worth a retry, besides 408, 429 and 5xx.
+    /// Tells an answer that is worth a retry, besides 408, 429 and 5xx.
     pub is_busy: Option<fn(&Response) -> bool>,
 }
 
@@ -127,7 +135,7 @@ impl Client {
 
     /// Gives the last response whatever its status, once redirects, retries and a new access token have been tried.
     pub fn send(&self, request: &Request, cancel: &Cancel) -> Result<Response> {
-        let shown = Location::Url(request.url.clone());
+        let shown = request.shown.clone().unwrap_or_else(|| Location::Url(request.url.clone()));
         let (mut request, mut is_trusted) = (request.clone(), true);
         for redirects in 0..=MAX_REDIRECTS {
             let is_inside = self.is_inside(&request.url);
@@ -183,6 +191,8 @@ impl Client {
     }
 
     fn signed(&self, request: &Request, shown: &Location, cancel: &Cancel) -> Result<Response> {
+        let request =
+            self.service.headers.iter().try_fold(request.clone(), |to, (name, value)| to.header(name, value))?;
         if let Some(signer) = &self.service.signer {
             return self.persist(&|| signer(request.clone()), shown, cancel);
         }
@@ -206,7 +216,7 @@ impl Client {
         let (mut waiter, timeout) = (waiter.clone(), self.access.timeout);
         waiter.heed(cancel);
         for retries in 0.. {
-            let Request { method, url, headers, body } = request()?;
+            let Request { method, url, headers, body, .. } = request()?;
             address::check_literal(&url).map_err(|cause| broke(shown, &cause))?;
             let mut outgoing = client.request(method.clone(), url).headers(headers);
             if !body.is_empty() {

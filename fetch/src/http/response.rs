@@ -44,9 +44,9 @@ impl Response {
                     _ => break,
                 }
             }
-            response.is_busy = matches!(response.status().as_u16(), 408 | 425 | 429 | 500 | 502..)
-                || is_busy.is_some_and(|is_busy| is_busy(&response));
         }
+        response.is_busy = matches!(response.status().as_u16(), 408 | 425 | 429 | 500 | 502..)
+            || is_busy.is_some_and(|is_busy| is_busy(&response));
         Ok(response)
     }
 

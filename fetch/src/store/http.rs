@@ -4,21 +4,24 @@ use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Access, Download, Entry, Listing, Sink, Store};
+use super::{Download, Entry, Kind, Listing, Sink, Store};
 use crate::http::header::{self, HeaderValue};
-use crate::http::{Client, Request, Response, Service, StatusCode};
+use crate::http::{self, Client, Request, Response, Service, StatusCode};
 use crate::{Cancel, Fault, Result};
 
-pub struct Http {
+pub const KIND: Kind = Kind {
+    schemes: &["https", "http"],
+    server: &[&["sslrootcert"], http::SERVER_OPTIONS],
+    mapping: &[http::MAPPING_OPTIONS],
+    open: |url, access| Ok(Box::new(Http { url: url.clone(), client: Client::new(access, Service::default()) })),
+};
+
+struct Http {
     url: Url,
     client: Client,
 }
 
 impl Http {
-    pub fn new(url: &Url, access: Access) -> Self {
-        Self { url: url.clone(), client: Client::new(access, Service::default()) }
-    }
-
     /// Ends every tag, since a validator means nothing at another URL.
     fn suffix(&self) -> String {
         format!(" @{:08x}", xxh3_64(self.url.as_str().as_bytes()) as u32)
@@ -37,9 +40,9 @@ impl Http {
             path: path.into(),
             size: response.header(header::CONTENT_LENGTH).and_then(|length| length.parse().ok()),
             modified: Some(modified.unwrap_or(now)),
-            created: None,
             tag: validator.map(|validator| format!("{validator}{}", self.suffix())),
             extension: extensions.iter().find(|e| !path.contains('.') && media_type.contains(e.0)).map(|e| e.1),
+            ..Entry::default()
         }
     }
 }
@@ -49,6 +52,15 @@ impl Store for Http {
         let name = self.url.path().rsplit('/').find(|segment| !segment.is_empty()).or(self.url.host_str());
         let path = percent_encoding::percent_decode_str(name.unwrap_or_default()).decode_utf8_lossy().replace('\0', "");
         Ok(Listing { is_folder: false, entries: vec![Entry { path, ..Entry::default() }] })
+    }
+
+    /// A connection's url is often only the start of those that answer, so a 404 or the like is no failure.
+    fn probe(&self, cancel: &Cancel) -> Result<String> {
+        let response = self.client.send(&Request::get(self.url.clone()), cancel)?;
+        match response.is_busy() || matches!(response.status().as_u16(), 401 | 403 | 407) {
+            true => Err(response.refusal()),
+            false => Ok(format!("the server answered {}", response.status())),
+        }
     }
 
     fn open(&self, entry: &Entry, unless: Option<&str>, cancel: &Cancel) -> Result<Option<Box<dyn Download>>> {

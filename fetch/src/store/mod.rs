@@ -1,7 +1,23 @@
 //! Stores: each lists the files at a location, and opens them.
 
+mod azure;
+mod box_com;
+mod bucket;
+mod cloud;
+mod dropbox;
+mod ftp;
+mod gcs;
+mod gdrive;
+mod graph;
 mod http;
+mod kinds;
 mod local;
+mod parallel;
+mod place;
+mod remote;
+mod s3;
+mod sessions;
+mod sftp;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +26,10 @@ use chrono::{DateTime, Utc};
 
 use crate::http::TokenCache;
 use crate::{Cancel, Error, Fault, Location, Result};
+pub use kinds::{KINDS, Kind, at, check_values};
 pub use local::LocalFile;
+pub use parallel::in_parallel;
+use place::Place;
 
 /// A foreign server and the caller's user mapping for it.
 #[derive(Clone, Debug)]
@@ -69,6 +88,9 @@ pub(crate) fn leads_outside(from: &dyn std::fmt::Display) -> Error {
 pub struct Entry {
     /// The path below the folder, or the name of a single file.
     pub path: String,
+    /// What the store needs to open it, if not its path.
+    pub id: String,
+    /// `None` if it is only known once the file has been read.
     pub size: Option<u64>,
     /// `None` if it is only known once the file is open.
     pub modified: Option<DateTime<Utc>>,
@@ -115,18 +137,15 @@ pub trait Store: Send + Sync {
     fn has_created_time(&self) -> bool {
         false
     }
-}
 
-/// Touches neither the disk nor the network.
-pub fn at(location: &Location, access: Access) -> Result<Box<dyn Store>> {
-    match location {
-        Location::Path(path) => Ok(Box::new(local::Local::new(path, access))),
-        Location::Url(url) => match url.scheme() {
-            "http" | "https" => Ok(Box::new(http::Http::new(url, access))),
-            other => Err(Fault::BadArgument
-                .error(format!("cannot read files from \"{other}://\""))
-                .hint("Give an absolute path, or an http:// or https:// URL.")),
-        },
+    /// How many files are best fetched at a time.
+    fn width(&self) -> usize {
+        1
+    }
+
+    /// Tries the store out with little work, and says what was done.
+    fn probe(&self, cancel: &Cancel) -> Result<String> {
+        self.list(cancel).map(|listing| if listing.is_folder { "listed the folder" } else { "found the file" }.into())
     }
 }
 

@@ -40,6 +40,7 @@ mod schedules;
 mod shaping;
 mod soak;
 mod status;
+mod stores;
 mod story;
 mod sync;
 mod tokens;

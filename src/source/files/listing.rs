@@ -12,6 +12,7 @@ use crate::catalog::ledger::Ledger;
 use crate::pg::{self, TempFile, Worker};
 use crate::run::Start;
 use crate::source::bridge::Bridge;
+use crate::settings;
 use crate::source::{access, upload};
 use crate::spec::{BasedOn, Files};
 
@@ -146,17 +147,18 @@ impl Listing {
         }
         let Some(store) = self.store.clone().filter(|_| !wanted.is_empty()) else { return Ok(()) };
         let jobs: Vec<_> = wanted.into_iter().map(|(at, unless)| (at, self.files[at].entry.clone(), unless)).collect();
+        let (width, mut opened) = (store.width().min(settings::parallel_downloads()), 0);
         let worker = Worker::start(16, move |hand_over, cancel| {
-            for (at, entry, unless) in jobs {
-                let Some(download) = store.open(&entry, unless.as_deref(), cancel)? else { continue };
+            store::in_parallel(width, jobs, cancel, |(at, entry, unless), cancel| {
+                let Some(download) = store.open(&entry, unless.as_deref(), cancel)? else { return Ok(()) };
                 hand_over(Piece::Opened(at, download.entry().clone()))?;
-                download.copy_to(&mut |bytes| hand_over(Piece::Bytes(at, bytes.to_vec())))?;
-            }
-            Ok(())
+                download.copy_to(&mut |bytes| hand_over(Piece::Bytes(at, bytes.to_vec())))
+            })
         })?;
         while let Some(piece) = worker.next()? {
             match piece {
                 Piece::Opened(at, entry) => {
+                    opened += 1;
                     (self.files[at].entry, self.files[at].copy) =
                         (Entry { size: Some(0), ..entry }, Some(TempFile::new().into()))
                 }
@@ -165,7 +167,7 @@ impl Listing {
                     let copy = copy.as_mut().and_then(Rc::get_mut).expect("opened, and not yet shared");
                     copy.append(&bytes)?;
                     entry.size = Some(copy.len());
-                    start.progress.read(at as u32, bytes.len(), 0);
+                    start.progress.read(opened - 1, bytes.len(), 0);
                 }
             }
         }

@@ -50,8 +50,10 @@ pub fn classify(
 
     // Only a file of the same size can have the same content, so the others need not be read twice.
     let mut touched = pending(&novelties);
-    touched
-        .retain(|&at| last(ledger, &listing.files[at]).is_some_and(|last| last.size == listing.files[at].entry.size));
+    touched.retain(|&at| {
+        let file = &listing.files[at];
+        last(ledger, file).is_some_and(|last| file.entry.size.is_none() || last.size == file.entry.size)
+    });
     listing.hash(start, &touched)?;
     for at in touched {
         let file = &mut listing.files[at];
@@ -77,7 +79,8 @@ pub fn classify(
             .and_then(|history| history.last.as_ref())
             .is_some_and(|last| last.status == Status::Forgotten)
     };
-    unknown.retain(|&at| sizes.contains(&listing.files[at].entry.size) && !is_forgotten(&listing.files[at]));
+    let may_be_twin = |size: Option<u64>| if size.is_none() { !sizes.is_empty() } else { sizes.contains(&size) };
+    unknown.retain(|&at| may_be_twin(listing.files[at].entry.size) && !is_forgotten(&listing.files[at]));
     listing.hash(start, &unknown)?;
     let (mut gone, latest) = (gone, ledger.values().filter_map(|history| history.load()).map(|load| load.id).max());
     let mut renames = Vec::new();

@@ -1,0 +1,151 @@
+//! What FTP and SFTP share: logins that are kept between files, and files that are known only by size and time.
+
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use tokio::net::TcpStream;
+
+use super::place::decode;
+use super::{Access, Entry, Place};
+use crate::cancel::{SLICE, Waiter};
+use crate::{Cancel, Error, Fault, Location, Result};
+
+/// A server, and whom to log in as.
+pub struct Login {
+    pub place: Place,
+    pub access: Access,
+    pub user: Option<String>,
+    pub password: Option<String>,
+    /// The path that links must not lead out of, as [`path_of`] gives it.
+    pub fence: Option<String>,
+}
+
+/// Absolute, or starting with `.` where the URL's starts with `~`, the folder in which a login begins.
+pub fn path_of(place: &Place) -> String {
+    match &place.names()[..] {
+        ["~", below @ ..] => [&["."], below].concat().join("/"),
+        names => format!("/{}", names.join("/")),
+    }
+}
+
+pub fn join(folder: &str, name: &str) -> String {
+    format!("{}/{name}", folder.trim_end_matches('/'))
+}
+
+impl Login {
+    pub fn new(place: Place, access: Access) -> Result<Self> {
+        let in_url =
+            (Some(decode(place.url.username())).filter(|user| !user.is_empty()), place.url.password().map(decode));
+        let mapped = (access.option("user").map(String::from), access.option("password").map(String::from));
+        let has_mapping = mapped != (None, None) || access.option("private_key").is_some();
+        // Otherwise a URL could use a connection's key to log in as someone else.
+        if has_mapping && (in_url.1.is_some() || in_url.0.is_some() && in_url.0 != mapped.0) {
+            return Err(place
+                .invalid("both the URL and its connection say whom to log in as")
+                .hint("Leave it out of the URL."));
+        }
+        let (user, password) = if has_mapping { mapped } else { in_url };
+        let fence = match access.connection.as_ref().map(|connection| &connection.url) {
+            Some(Location::Url(url)) if !access.anywhere => Some(path_of(&Place::new(url)?)).filter(|path| path != "/"),
+            _ => None,
+        };
+        Ok(Self { place, access, user, password, fence })
+    }
+
+    pub fn connect(&self, usual_port: u16, waiter: &Waiter) -> Result<TcpStream> {
+        let address = (self.place.host.trim_matches(['[', ']']), self.place.url.port().unwrap_or(usual_port));
+        let stream = self.wait(waiter, TcpStream::connect(address))?;
+        stream.set_nodelay(true).map_err(|error| self.broke(&error))?;
+        Ok(stream)
+    }
+
+    pub fn wait<T>(&self, waiter: &Waiter, work: impl Future<Output = std::io::Result<T>>) -> Result<T> {
+        waiter.wait(self.access.timeout, work)?.ok_or_else(|| self.silent())?.map_err(|error| self.broke(&error))
+    }
+
+    pub fn broke(&self, cause: &dyn std::fmt::Display) -> Error {
+        self.place.error(Fault::SourceUnavailable, &cause.to_string()).hint("Check the URL, and run again.")
+    }
+
+    pub fn silent(&self) -> Error {
+        let why = format!("the server was silent for {:?}", self.access.timeout);
+        self.place.error(Fault::SourceUnavailable, &why).hint("Run again, or raise etl.network_timeout.")
+    }
+
+    pub fn bad_name(&self, name: &[u8]) -> Error {
+        let name = String::from_utf8_lossy(name);
+        Fault::BadFile.error(format!("file name {name:?} is not valid UTF-8")).hint("Rename the file.")
+    }
+}
+
+/// Servers count whole seconds or minutes, on a clock that may be off, so a fresh file may change again and look the
+/// same. Until it has settled it has no tag, and each run compares its content.
+pub fn entry(path: String, id: String, size: u64, modified: DateTime<Utc>) -> Entry {
+    let is_settled = Utc::now() - modified > TimeDelta::minutes(5);
+    let tag = is_settled.then(|| format!("{size:x}-{:x}", modified.timestamp_millis()));
+    Entry { path, id, size: Some(size), modified: Some(modified), tag, ..Entry::default() }
+}
+
+/// Once the second in which a file was last written is over, every further write shows in its time.
+pub fn outlast_second(modified: DateTime<Utc>) {
+    if let Ok(age) = (Utc::now() - modified).to_std() {
+        std::thread::sleep(Duration::from_millis(1020).saturating_sub(age));
+    }
+}
+
+pub struct Pool<S> {
+    state: Mutex<State<S>>,
+    freed: Condvar,
+}
+
+struct State<S> {
+    idle: Vec<S>,
+    /// Idle or in use.
+    open: usize,
+    /// Whether the server has turned a further one down.
+    is_full: bool,
+}
+
+impl<S> Pool<S> {
+    pub fn new() -> Self {
+        Self { state: Mutex::new(State { idle: Vec::new(), open: 0, is_full: false }), freed: Condvar::new() }
+    }
+
+    /// A session whose work fails is in no known state, and is closed.
+    pub fn with<T>(
+        &self,
+        cancel: &Cancel,
+        connect: impl Fn() -> Result<S>,
+        work: impl FnOnce(&mut S) -> Result<T>,
+    ) -> Result<T> {
+        let lock = || self.state.lock().expect("held only to count");
+        let mut session = loop {
+            cancel.check()?;
+            let mut state = lock();
+            if let Some(session) = state.idle.pop() {
+                break session;
+            } else if state.is_full && state.open > 0 {
+                drop(self.freed.wait_timeout(state, SLICE));
+                continue;
+            }
+            drop(state);
+            match (connect(), lock()) {
+                (Ok(session), mut state) => {
+                    state.open += 1;
+                    break session;
+                }
+                // Many servers let a client in only so many times.
+                (Err(_), mut state) if state.open > 0 => state.is_full = true,
+                (Err(error), _) => return Err(error),
+            }
+        };
+        let outcome = work(&mut session);
+        match outcome {
+            Ok(_) => lock().idle.push(session),
+            Err(_) => lock().open -= 1,
+        }
+        self.freed.notify_one();
+        outcome
+    }
+}

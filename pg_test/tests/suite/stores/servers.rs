@@ -1,0 +1,185 @@
+//! FTP and SFTP.
+
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use chrono::{TimeDelta, Utc};
+use pg_test::stores::{KEYS, PASSWORD};
+
+use super::*;
+
+const ALL: [Kind; 3] = [Kind::Ftp, Kind::Ftps, Kind::Sftp];
+
+#[test]
+fn a_rewrite_of_equal_size_within_a_minute_is_noticed() {
+    for kind in ALL {
+        let v = Visit::to(kind);
+        let just_now = (Utc::now() - TimeDelta::seconds(5)).format("%F %T").to_string();
+        v.watch("");
+        for (time, value) in
+            [("2025-01-01 12:00:10", "a"), ("2025-01-01 12:00:11", "b"), (&just_now, "c"), (&just_now, "d")]
+        {
+            v.site.folder().write_at("in/a.csv", time, row(1, value));
+            v.reload();
+            assert_eq!([v.values(), v.reload()], [value, "skipped"], "{kind:?}");
+        }
+    }
+}
+
+#[test]
+fn files_with_an_old_or_equal_time_load_once() {
+    for kind in ALL {
+        let v = Visit::to(kind);
+        let put = |name, time, id| v.site.folder().write_at(&format!("in/{name}.csv"), time, row(id, name));
+        let _ = (put("b", "2025-01-01 12:05", 2), put("c", "2025-01-01 12:05", 3));
+        assert_eq!([v.watch("batch_size => 1").reload(), v.values(), v.reload()], ["1 inserted", "b", "1 inserted"]);
+        put("a", "2025-01-01 12:00", 1);
+        assert_eq!([v.reload(), v.reload(), v.values()], ["1 inserted", "skipped", "abc"]);
+        assert_eq!(v.one("SELECT file_time FROM etl.loaded_files WHERE path = 'a.csv'"), "2025-01-01 12:00:00+00");
+    }
+}
+
+#[test]
+fn a_link_does_not_lead_outside_the_connection_or_round_in_circles() {
+    for kind in ALL {
+        let v = Visit::to(kind);
+        let folder = v.site.put("a/1.csv", row(1, "a")).folder();
+        symlink("..", folder.path("in/a/back")).unwrap();
+        assert_eq!(v.watch("").reload(), "1 inserted", "{kind:?}");
+        folder.write("other/2.csv", row(2, "outside"));
+        symlink("../other", folder.path("in/out")).unwrap();
+        v.fails().is("42501");
+        v.load_fails(&format!("{}out/2.csv", v.site.url)).is("42501");
+        folder.remove("in/out");
+        // Without MLSD, a link to a file looks like the file.
+        if kind != Kind::Ftps {
+            symlink("../outside.csv", folder.path("in/out.csv")).unwrap();
+            v.fails().is("42501");
+            v.load_fails(&format!("{}out.csv", v.site.url)).is("42501");
+        }
+    }
+}
+
+#[test]
+fn what_cannot_be_read_is_an_error_and_is_not_passed_over() {
+    for (kind, path) in ALL.into_iter().flat_map(|kind| [(kind, "in/a"), (kind, "in/a/1.csv")]) {
+        let v = Visit::to(kind);
+        let path = v.site.put("a/1.csv", row(1, "a")).put("2.csv", row(2, "b")).folder().path(path);
+        fs::set_permissions(&path, Permissions::from_mode(0o000)).unwrap();
+        let failure = v.watch("").fails();
+        fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+        failure.is_one_of(&["ET101", "ET103"]).says(&[&path]);
+        assert_eq!(v.reload(), "2 inserted");
+    }
+}
+
+#[test]
+fn a_host_key_must_be_given_and_must_match() {
+    let v = Visit::to(Kind::Sftp);
+    v.site.put("a.csv", row(1, "a"));
+    v.alter_server("DROP host_key");
+    v.watch("").fails().is("ET103").says(&["host_key", &KEYS.fingerprint()]);
+    v.alter_server(&format!("ADD host_key '{}'", KEYS.read("user_key.pub")));
+    v.fails().is("ET103").says(&["not the host_key"]);
+    // The server's second key, as ssh-keyscan prints it.
+    v.alter_server(&format!("SET host_key '127.0.0.1 {}'", KEYS.read("other_key.pub")));
+    assert_eq!(v.reload(), "1 inserted");
+}
+
+#[test]
+fn a_private_key_may_have_a_passphrase() {
+    let v = Visit::to(Kind::Sftp);
+    v.alter_mapping(&format!("SET private_key '{}'", KEYS.read("locked_key")));
+    v.error("SELECT etl.test_connection('site')").is("ET103").says(&["passphrase"]);
+    v.alter_mapping(&format!("ADD passphrase '{PASSWORD}'"));
+    assert_eq!(v.one("SELECT etl.test_connection('site')"), "listed the folder");
+}
+
+#[test]
+fn only_the_mappings_own_login_is_used() {
+    let v = Visit::to(Kind::Sftp);
+    v.load_fails(&v.site.url.replace("://", "://root@")).is("22023").says(&["whom to log in as"]);
+    v.alter_mapping("DROP private_key");
+    v.load_fails(&v.site.url).is("22023").says(&["a password or a private_key"]);
+    assert_eq!(v.site.relay.connections(), 0);
+}
+
+#[test]
+fn a_certificate_must_be_trusted_and_be_for_the_host() {
+    for kind in [Kind::Ftps, Kind::ImplicitFtps] {
+        let v = Visit::to(kind);
+        v.alter_server(&format!("SET url '{}'", v.site.url.replace("127.0.0.1", "localhost")));
+        v.error("SELECT etl.test_connection('site')").is("ET103").says(&["certificate", "mismatch"]);
+        v.alter_server(&format!("SET url '{}', DROP sslrootcert", v.site.url));
+        v.error("SELECT etl.test_connection('site')").is("ET103").says(&["certificate", "sslrootcert"]);
+    }
+}
+
+#[test]
+fn https_verifies_a_certificate_too() {
+    let (v, s) = (Visit::to(Kind::ImplicitFtps), Story::new(KEYED));
+    s.error(format!("SELECT etl.load('{}', 't')", v.site.url.replace("ftps", "https")))
+        .is("ET103")
+        .says(&["certificate"]);
+}
+
+#[test]
+fn ftps_never_falls_back_to_plain_text() {
+    let v = Visit::to(Kind::Ftp);
+    v.alter_server(&format!("SET url '{}'", v.site.url.replace("ftp:", "ftps:")));
+    v.error("SELECT etl.test_connection('site')").is("ET103").says(&["TLS"]);
+}
+
+#[test]
+fn a_url_may_hold_the_login_and_start_at_its_home() {
+    let (v, s) = (Visit::to(Kind::Ftp), Story::new(KEYED));
+    KEYS.folder.write("drop/a.csv", row(1, "home"));
+    let server = v.site.url.split('/').nth(2).unwrap();
+    let load = |password: &str| format!("etl.load('ftp://{}:{password}@{server}/~/drop', 't')", v.site.mapping[0].1);
+    assert_eq!(counts(&s, load(PASSWORD)), "1 inserted");
+    s.error(format!("SELECT {}", load("hunter2%0D%0ADELE%20a"))).is("22023").says(&["line break"]).hides("hunter2");
+}
+
+/// An old server: it has only PASV, names an address that is not its own, and ends a transfer as `ending` says.
+fn old_server(ending: Arc<Mutex<(usize, &'static str)>>) -> u16 {
+    let [control, data] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let [port, passive] = [&control, &data].map(|listener| listener.local_addr().unwrap().port());
+    thread::spawn(move || {
+        for mut client in control.incoming().flatten() {
+            let _ = client.write_all(b"220-Welcome\r\n  230 is no reply\r\n220 Ready\r\n");
+            for line in BufReader::new(client.try_clone().unwrap()).lines().map_while(Result::ok) {
+                let reply = match line.split(' ').next().unwrap() {
+                    "USER" | "TYPE" => "230 Fine".into(),
+                    "PWD" => "257 \"/\"".into(),
+                    "SIZE" => "213 13".into(),
+                    "MDTM" => "213 20250101120000.123".into(),
+                    "PASV" => format!("227 Passive (127,0,0,9,{},{})", passive / 256, passive % 256),
+                    "RETR" => {
+                        let (length, reply) = *ending.lock().unwrap();
+                        data.accept().unwrap().0.write_all(&b"id,v\n1,a\n2,b\n"[..length]).unwrap();
+                        format!("150 Here\r\n{reply}")
+                    }
+                    _ => "502 What?".into(),
+                };
+                let _ = client.write_all(format!("{reply}\r\n").as_bytes());
+            }
+        }
+    });
+    port
+}
+
+#[test]
+fn a_transfer_counts_only_with_its_size_and_the_servers_word() {
+    let (s, ending) = (Story::new(KEYED), Arc::new(Mutex::new((0, ""))));
+    s.pipeline(&format!("'ftp://127.0.0.1:{}/a.csv'", old_server(ending.clone())), "");
+    for (end, code) in [((9, "226 Done"), "ET104"), ((13, "451 Disk error"), "ET102")] {
+        *ending.lock().unwrap() = end;
+        s.fails().is(code).says(&["a.csv"]);
+    }
+    *ending.lock().unwrap() = (13, "226 Done");
+    assert_eq!(s.reload(), "2 inserted");
+}
