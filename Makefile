@@ -53,7 +53,7 @@ loader: packages
 demo: build
 	@scripts/cluster.sh scripts/demo.sh
 
-test: test-packages $(if $(T),$(if $(findstring stores,$(T)),store-servers),store-servers) extension $(if $(T),$(if $(findstring loader,$(T)),loader),loader)
+test: test-packages $(if $(T),$(if $(findstring stores,$(T)),store-servers),store-servers) extension $(if $(T),$(if $(findstring loader,$(T))$(findstring stores,$(T)),loader),loader)
 	$(if $(T),,cargo test -p etl-fetch -p etl-loader)
 	cargo test -p pg_test --test suite -- $(T)
 

@@ -75,7 +75,7 @@ impl From<File> for Entry {
     fn from(File { path, size, modified, created, tag, extension }: File) -> Self {
         let extension =
             ["csv", "json", "xlsx", "parquet"].into_iter().find(|known| extension.as_deref() == Some(known));
-        Self { path, size, modified, created, tag, extension }
+        Self { path, size, modified, created, tag, extension, ..Self::default() }
     }
 }
 

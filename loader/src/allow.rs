@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use etl_fetch::bridge::{Call, is_database};
 use etl_fetch::http::TokenCache;
-use etl_fetch::store::Connection;
+use etl_fetch::store::{Access, Connection};
 use etl_fetch::{Fault, Location, Result};
 use percent_encoding::percent_decode_str;
 
@@ -37,6 +37,20 @@ impl Allow {
             }
         }
         Ok(Allowed(allowed))
+    }
+}
+
+/// For a location that the user names, and so needs no leave to read.
+pub fn access(location: &Location, secrets: Option<&Path>) -> Result<Access> {
+    let Some(secrets) = secrets else { return Ok(Access::UNRESTRICTED) };
+    let above = sections(secrets)?.into_iter().filter(|section| location.is_under(&section.url));
+    match above
+        .reduce(|wider, own| Connection { options: wider.options.into_iter().chain(own.options).collect(), ..own })
+    {
+        None => {
+            Err(Fault::BadArgument.error(format!("\"{location}\" is under no [LOCATION] of \"{}\"", secrets.display())))
+        }
+        connection => Ok(Access { connection, ..Access::UNRESTRICTED }),
     }
 }
 
@@ -100,7 +114,13 @@ fn sections(path: &Path) -> Result<Vec<Connection>> {
         match (heading, line.split_once('='), sections.last_mut()) {
             (Some(location), ..) => sections.push(connection(location)?),
             (_, Some((name, value)), Some(section)) => {
-                drop(section.options.insert(name.trim().into(), value.trim().into()))
+                // A key has several lines, so private_key_file = PATH stands for private_key.
+                let (name, value) = match name.trim().strip_suffix("_file") {
+                    Some(name) => (name, std::fs::read_to_string(value.trim())),
+                    None => (name.trim(), Ok(value.into())),
+                };
+                let value = value.map_err(|error| unusable(format!("line {number}: {error}")))?;
+                section.options.insert(name.into(), value.trim().into());
             }
             _ => return Err(unusable(format!("line {number} is neither [LOCATION] nor name = value under one"))),
         }

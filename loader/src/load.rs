@@ -20,9 +20,13 @@ pub const IN_FLIGHT: usize = 8;
 
 #[derive(Args)]
 pub struct Load {
-    /// A file, an http(s):// URL, or - for standard input
+    /// A file, the URL of one (https://, s3://, sftp://, ...), or - for standard input
     #[arg(value_name = "FILE|URL|-")]
     source: String,
+
+    /// A file with a line [LOCATION] that the URL is under, and below it lines such as password = ...
+    #[arg(long, value_name = "FILE")]
+    secrets: Option<std::path::PathBuf>,
 
     /// The table, as SQL would name it; it is created if missing
     #[arg(long, value_name = "TABLE")]
@@ -85,7 +89,7 @@ impl Load {
                 Fault::Postgres(code) if &code == b"42883" => error.hint("Check the name of each option."),
                 _ => error,
             })?;
-            let location = upload(client, Source::open(&self.source).await?, output).await?;
+            let location = upload(client, Source::open(&self.source, self.secrets.clone()).await?, output).await?;
             output.working(format!("Loading into {}", self.into));
             let parameters: Vec<&(dyn ToSql + Sync)> =
                 [&location as _].into_iter().chain(values.iter().map(|value| &**value)).collect();

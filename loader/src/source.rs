@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{mem, thread};
 
-use etl_fetch::store::{self, Access, Download, Entry, Sink};
+use etl_fetch::store::{self, Download, Entry, Sink};
 use etl_fetch::{Cancel, Fault, Location, Result};
 use tokio::sync::{mpsc, oneshot};
 
@@ -18,12 +18,12 @@ pub struct Source {
 }
 
 impl Source {
-    pub async fn open(location: &str) -> Result<Source> {
+    pub async fn open(location: &str, secrets: Option<PathBuf>) -> Result<Source> {
         let (opened, entry) = oneshot::channel();
         let (sender, pieces) = mpsc::channel(2);
         let location = location.to_owned();
         // Nothing waits for this thread, so a stalled source cannot hold up the exit. Sending fails only then.
-        thread::spawn(move || match download(&location) {
+        thread::spawn(move || match download(&location, secrets.as_deref()) {
             Err(error) => drop(opened.send(Err(error))),
             Ok(download) => {
                 let _ = opened.send(Ok(download.entry().clone()));
@@ -50,7 +50,7 @@ pub fn in_chunks(download: Box<dyn Download>, mut send: impl FnMut(Vec<u8>) -> R
     send(chunk)
 }
 
-fn download(text: &str) -> Result<Box<dyn Download>> {
+fn download(text: &str, secrets: Option<&Path>) -> Result<Box<dyn Download>> {
     let pipe = |path: &str, reader| Box::new(Pipe { entry: Entry { path: path.into(), ..Entry::default() }, reader });
     if text == "-" {
         return Ok(pipe("stdin", Box::new(io::stdin())));
@@ -61,7 +61,8 @@ fn download(text: &str) -> Result<Box<dyn Download>> {
     if Path::new(text).is_dir() {
         return Err(Fault::BadArgument.error(format!("\"{text}\" is a folder")).hint("Name one file in it."));
     }
-    let (store, cancel) = (store::at(&Location::parse(text)?, Access::UNRESTRICTED)?, Cancel::default());
+    let location = Location::parse(text)?;
+    let (store, cancel) = (store::at(&location, crate::allow::access(&location, secrets)?)?, Cancel::default());
     match store.list(&cancel)? {
         listing if listing.is_folder => {
             Err(Fault::BadArgument.error("the URL names a folder").hint("Name one file in it."))

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use etl_fetch::bridge::is_database;
 use etl_fetch::postgres::Server;
 use etl_fetch::store::{self, KINDS, Kind};
 use etl_fetch::{Fault, Location, Result};
@@ -15,10 +16,6 @@ use crate::{pg, settings};
 const OF_DATABASE: [&str; 3] = ["sslmode", "sslrootcert", "password_required"];
 /// These use a file of the server, or its identity.
 const FOR_SUPERUSERS: [&str; 2] = ["sslrootcert", "password_required"];
-
-fn is_database(location: &Location) -> bool {
-    matches!(location, Location::Url(url) if matches!(url.scheme(), "postgresql" | "postgres"))
-}
 
 fn of_mapping() -> Vec<&'static str> {
     let all: indexmap::IndexSet<_> = KINDS.iter().flat_map(|kind| kind.mapping.concat()).collect();

@@ -163,3 +163,8 @@ impl Site {
         if let Files::Mock(vendor) = &self.files { vendor } else { panic!("{:?} is no mock", self.kind) }
     }
 }
+
+/// The S3 server, with no relay in between.
+pub fn s3_endpoint() -> String {
+    format!("http://127.0.0.1:{}", servers::SEAWEED.port)
+}

@@ -11,8 +11,8 @@ use super::{NameFormat, bridged, content};
 use crate::catalog::ledger::Ledger;
 use crate::pg::{self, TempFile, Worker};
 use crate::run::Start;
-use crate::source::bridge::Bridge;
 use crate::settings;
+use crate::source::bridge::Bridge;
 use crate::source::{access, upload};
 use crate::spec::{BasedOn, Files};
 

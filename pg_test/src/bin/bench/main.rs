@@ -9,6 +9,7 @@ mod jobs;
 mod measure;
 mod report;
 mod shape;
+mod store_jobs;
 
 use std::process::{ExitCode, exit};
 
@@ -40,6 +41,8 @@ const ROWS: &[&str] = &[
     "backfill",
     "messy",
     "status",
+    "s3",
+    "latency",
     "bridge",
 ];
 
@@ -88,6 +91,8 @@ fn jobs_of(row: &str) -> Vec<Prepare> {
         "cursor" => vec![Box::new(|b| b.cursor())],
         "backfill" => vec![Box::new(|b| b.backfill())],
         "bridge" => vec![Box::new(|b| b.bridge())],
+        "s3" => vec![Box::new(|b| b.s3_load())],
+        "latency" => vec![Box::new(|b| b.distant_files())],
         "messy" => vec![Box::new(|b| b.messy())],
         "status" => {
             vec![Box::new(|b| b.long_log("CALL etl.run_due()")), Box::new(|b| b.long_log("SELECT * FROM etl.status"))]

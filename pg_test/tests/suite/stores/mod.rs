@@ -3,6 +3,7 @@
 mod buckets;
 mod connections;
 mod every_store;
+mod loader;
 mod servers;
 mod vendors;
 
