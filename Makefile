@@ -1,8 +1,9 @@
 # make demo      loads a sample into a throwaway cluster; FILE=mine.csv KEY=id loads your file or URL
 # make test      runs every test; T=word runs those of pg_test whose names hold the word
+#                the tests of stores need micromamba on the PATH: see scripts/store_servers.sh
 # make install   installs a release build for PG_CONFIG, and etl-loader in PREFIX/bin
 # make bench     runs the benchmark. ROW, SHAPE, ROWS and SETTINGS each take a list:
-#                  ROW=all           1 to 12, upsert, deduplicate, insert, cursor, backfill, messy, status, bridge
+#                  ROW=all           1 to 12, upsert, deduplicate, insert, cursor, backfill, messy, status, bridge, s3, latency
 #                  SHAPE=leads       text, uuid, composite, wide, long, jsonb, index, created, all
 #                  ROWS=1000000      with several sizes, it also compares their times per row
 #                  SETTINGS=tuned    default, for PostgreSQL's own
@@ -66,7 +67,7 @@ lint:
 install: build
 	@scripts/install.sh '$(PREFIX)'
 
-bench: extension $(if $(ROW),$(if $(filter 12 bridge all,$(ROW)),loader),loader)
+bench: $(if $(ROW),$(if $(filter s3 latency all,$(ROW)),store-servers),store-servers) extension $(if $(ROW),$(if $(filter 12 bridge all,$(ROW)),loader),loader)
 	cargo run --release -p pg_test --bin bench
 
 soak: test-packages extension

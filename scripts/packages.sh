@@ -30,7 +30,8 @@ test)
     ;;
 stores)
     # The libraries of the servers that store_servers.sh unpacks.
-    wanted+=(openssh-client libwrap0 libhiredis0.14 libmemcached11 libmemcachedutil2 libpcre2-posix3 libsodium23)
+    wanted+=(openssl openssh-client libnss-wrapper libwrap0
+        libhiredis0.14 libmemcached11 libmemcachedutil2 libpcre2-posix3 libsodium23)
     command -v npm >/dev/null || wanted+=(npm)
     ;;
 lint) wanted+=(shellcheck) ;;

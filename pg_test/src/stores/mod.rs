@@ -98,7 +98,7 @@ impl Site {
             }
             Kind::Ftps => on_disk("ftps", servers::VSFTPD.port, vec![trust()], login("anonymous")),
             Kind::Sftp => {
-                let mapping = vec![("user", KEYS.user.clone()), ("private_key", KEYS.read("user_key"))];
+                let mapping = vec![("user", "ana".into()), ("private_key", KEYS.read("user_key"))];
                 on_disk("sftp", servers::OPENSSH.port, vec![("host_key", KEYS.fingerprint())], mapping)
             }
             Kind::PasswordSftp => {

@@ -38,7 +38,7 @@ fn free_port() -> u16 {
 /// Keys and settings, in a folder of the user that the cluster runs as. Debian's servers run as that user too.
 pub struct Keys {
     pub folder: Folder,
-    pub user: String,
+    user: String,
     owner: (u32, u32),
 }
 
@@ -196,7 +196,12 @@ pub static OPENSSH: LazyLock<Server> = LazyLock::new(|| {
          DisableForwarding yes\nSubsystem sftp internal-sftp\nForceCommand internal-sftp\n"
     );
     let arguments = [&*KEYS.copy("usr/sbin/sshd"), "-D", "-e", "-f", &KEYS.write("sshd.conf", settings)];
-    start("openssh", KEYS.shell(UNTIL_WE_END), &arguments, &[port], || true)
+    // The account that it runs under may be closed to logins, so it gets a list of users of its own.
+    let (mut shell, (uid, gid)) = (KEYS.shell(UNTIL_WE_END), KEYS.owner);
+    shell.env("LD_PRELOAD", "libnss_wrapper.so");
+    shell.env("NSS_WRAPPER_PASSWD", KEYS.write("passwd", format!("ana:x:{uid}:{gid}::{home}:/bin/sh\n")));
+    shell.env("NSS_WRAPPER_GROUP", KEYS.write("group", format!("ana:x:{gid}:\n")));
+    start("openssh", shell, &arguments, &[port], || true)
 });
 
 /// Each site has its own, since the limit on logins is for a user.
@@ -238,8 +243,9 @@ pub static VSFTPD: LazyLock<Server> = LazyLock::new(|| {
         "listen=YES\nlisten_address=127.0.0.1\nlisten_port={port}\nrun_as_launching_user=YES\nseccomp_sandbox=NO\n\
          anonymous_enable=YES\nanon_root={home}\nsecure_email_list_enable=YES\nemail_password_file={}\ndelay_failed_login=0\n\
          ssl_enable=YES\nallow_anon_ssl=YES\nforce_anon_logins_ssl=YES\nforce_anon_data_ssl=YES\nrequire_ssl_reuse=YES\n\
-         rsa_cert_file={home}/tls.crt\nrsa_private_key_file={home}/tls.key\nmax_per_ip=0\n",
-        KEYS.write("passwords", format!("{PASSWORD}\n"))
+         rsa_cert_file={home}/tls.crt\nrsa_private_key_file={home}/tls.key\nmax_per_ip=0\nftp_username={}\n",
+        KEYS.write("passwords", format!("{PASSWORD}\n")),
+        KEYS.user
     );
     let arguments = [&*KEYS.copy("usr/sbin/vsftpd"), &KEYS.write("vsftpd.conf", settings)];
     start("vsftpd", KEYS.shell(UNTIL_WE_END), &arguments, &[port], || true)

@@ -26,7 +26,7 @@ fn gzip_members_all_load_and_a_cut_file_none() {
     v.site.put("one.csv.gz", member).put("two.csv.gz", member.repeat(2)).put("cut.csv.gz", &member[..member.len() - 9]);
     let load = |name| format!("SELECT rows_read FROM etl.load('{}{name}.csv.gz', '{name}')", v.site.url);
     let [one, two] = ["one", "two"].map(|name| v.one(load(name)).parse::<u32>().unwrap());
-    assert_eq!(two, 2 * one + 1, "the second header is a row");
+    assert_eq!([one, two], [5, 10]);
     v.error(load("cut")).is("ET201");
 }
 

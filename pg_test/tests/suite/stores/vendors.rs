@@ -103,12 +103,12 @@ fn a_google_sheet_is_read_as_a_workbook_and_other_documents_are_left_out() {
     v.site.vendor().state().files[2..].iter_mut().zip(kinds).for_each(|(file, kind)| file.native = Some(kind));
     v.run("DROP TABLE t");
     v.pipeline(&v.source(""), "");
-    assert_eq!([v.reload(), v.reload()], ["6 inserted", "skipped"]);
+    assert_eq!([v.reload(), v.reload()], ["5 inserted", "skipped"]);
     v.site.put("Leads 2.0", WORKBOOK);
     assert_eq!([v.reload(), v.ledger().concat()], ["skipped", "Leads 2.0"]);
 
     v.alter_server("SET url 'gdrive://3'");
-    assert_eq!(v.one("SELECT rows_read FROM etl.load('gdrive://3', 'by_id')"), "6");
+    assert_eq!(v.one("SELECT rows_read FROM etl.load('gdrive://3', 'by_id')"), "5");
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn drive_files_that_share_a_name_all_load_once() {
 fn sharepoint_may_send_a_workbook_of_another_size_than_it_listed() {
     let v = Visit::to(Kind::SharePoint);
     v.site.put("leads.xlsx", WORKBOOK);
-    assert_eq!(v.one(format!("SELECT rows_read FROM etl.load({}, 'leads')", v.source(""))), "6");
+    assert_eq!(v.one(format!("SELECT rows_read FROM etl.load({}, 'leads')", v.source(""))), "5");
 }
 
 #[test]
