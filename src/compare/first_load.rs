@@ -3,8 +3,7 @@
 use super::{KeyHasher, Merge, Seen};
 use crate::catalog::tombstones;
 use crate::history::History;
-use crate::pg::{self, BulkLoad, Spool, Val, sql};
-use crate::settings;
+use crate::pg::{self, DirectInsert, Spool, Val, sql};
 
 /// Below this, new index files cost more than they save.
 pub const LEAST_ROWS: u64 = 5000;
@@ -12,7 +11,7 @@ pub const LEAST_ROWS: u64 = 5000;
 pub struct FirstLoad<'a> {
     merge: Merge<'a>,
     history: &'a History,
-    bulk: BulkLoad,
+    bulk: DirectInsert,
     keys: Option<(KeyHasher, Seen)>,
 }
 
@@ -20,9 +19,7 @@ impl<'a> FirstLoad<'a> {
     /// `None` if INSERT would do anything that this does not, or if others use the table.
     pub fn begin(merge: Merge<'a>, history: &'a History, expected_rows: u64) -> Option<Self> {
         let Merge { run, table, layout, target_id } = merge;
-        let numbers = layout
-            .numbers()
-            .filter(|_| settings::fast_paths() && !run.is_plain && table.is_plain && table.may_insert)?;
+        let numbers = crate::write::direct_insert_columns(merge).filter(|_| !run.is_plain)?;
         let keys = if layout.key.is_empty() { None } else { Some(KeyHasher::new(layout)?) };
         // An old snapshot does not show what others have added since.
         let is_empty = || match pg::is_read_committed() {
@@ -44,7 +41,7 @@ impl<'a> FirstLoad<'a> {
         }
         run.retry.is_loading_directly.set(true);
         let keys = keys.map(|hasher| (hasher, Seen::new(expected_rows)));
-        Some(Self { merge, history, bulk: BulkLoad::new(table.oid, &numbers), keys })
+        Some(Self { merge, history, bulk: DirectInsert::into_empty(table.oid, &numbers), keys })
     }
 
     /// Touches the slots of the keys that come next. Together, their cache misses overlap.
@@ -63,8 +60,7 @@ impl<'a> FirstLoad<'a> {
         if self.keys.as_mut().is_some_and(|(hasher, seen)| !seen.insert(hasher.key(row, &layout.key))) {
             return passed.push(row);
         }
-        let live = table.columns.iter().map(|stored| stored.number as usize - 1);
-        self.bulk.insert(row, |whole| self.history.digest(live.map(|at| whole[at]), true));
+        self.history.digest(table.live(self.bulk.insert(row)), true);
         run.count(|counts| counts.inserted += 1);
     }
 

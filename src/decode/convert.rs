@@ -6,7 +6,7 @@ use etl_fetch::format::{Cell, Kind, array_literal};
 use etl_fetch::value::{self, Misfit, Spelling, Type, Value};
 use pgrx::pg_sys::Oid;
 
-use super::{Wanted, numeric};
+use super::{Wanted, jsonb, numeric};
 use crate::pg::{self, Block, Column, Val, oid};
 use crate::settings;
 
@@ -74,7 +74,7 @@ pub enum Unfinished {
 
 #[derive(Clone)]
 pub struct Converter {
-    to: Type,
+    pub to: Type,
     is_strict: bool,
     spelling: Spelling,
     /// The column's own type; invalid where everything is left to the input function.
@@ -106,13 +106,17 @@ impl Converter {
         }
     }
 
-    /// `block` holds NULL at `at` beforehand.
+    /// `to` is `self.to`, as a constant where speed counts. `block` holds NULL at `at` beforehand.
     #[inline(always)]
-    pub fn convert(&self, cell: Cell, block: &mut Block, at: usize) -> Result<(), Unfinished> {
-        let read = match self.is_strict {
-            true => value::read_strict(cell, self.to, &self.spelling),
-            false => value::read(cell, self.to, &self.spelling),
-        };
+    pub fn convert(&self, to: Type, cell: Cell, block: &mut Block, at: usize) -> Result<(), Unfinished> {
+        match self.is_strict {
+            true => self.finish(value::read_strict(cell, to, &self.spelling), cell, block, at),
+            false => self.finish(value::read(cell, to, &self.spelling), cell, block, at),
+        }
+    }
+
+    #[inline(always)]
+    fn finish(&self, read: Result<Value, Misfit>, cell: Cell, block: &mut Block, at: usize) -> Result<(), Unfinished> {
         let value = read.map_err(Unfinished::Misfit)?;
         if self.store(&value, block, at).is_some() {
             Ok(())
@@ -133,10 +137,11 @@ impl Converter {
                 return numeric::encode(decimal, self.typmod, &mut [0; _]).map(|bytes| block.set_varlena(at, bytes));
             }
             (Value::Uuid(bytes), oid::UUID) => {
-                return {
-                    block.set_fixed(at, bytes);
-                    Some(())
-                };
+                block.set_fixed(at, bytes);
+                return Some(());
+            }
+            (Value::Input(text), oid::JSONB) if self.is_utf8 => {
+                return jsonb::encode(text, |bytes| block.set_varlena(at, bytes));
             }
             (Value::Bool(bool), oid::BOOL) => i64::from(*bool),
             (Value::Integer(int), oid::INT8) => *int,

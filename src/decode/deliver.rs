@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use etl_fetch::format::{Cell, excerpt};
-use etl_fetch::value::Misfit;
+use etl_fetch::value::{Misfit, Type};
 use etl_fetch::{Error, Fault, Result};
 
 use super::convert::{Converter, Unfinished};
@@ -29,9 +29,26 @@ impl Converted {
         self.misfits.clear();
     }
 
-    #[inline(always)]
     pub fn convert(&mut self, converter: &Converter, cell: Cell, at: usize) {
-        match converter.convert(cell, &mut self.block, at) {
+        self.convert_as(converter.to, converter, cell, at);
+    }
+
+    /// Each cell with its place. The usual types get a loop of their own, in which all that is not for them falls away.
+    pub fn convert_all<'a>(&mut self, converter: &Converter, cells: impl Iterator<Item = (Cell<'a>, usize)>) {
+        macro_rules! loop_for_each_of {
+            ($($to:ident),*) => {
+                match converter.to {
+                    $(Type::$to => cells.for_each(|(cell, at)| self.convert_as(Type::$to, converter, cell, at)),)*
+                    _ => cells.for_each(|(cell, at)| self.convert(converter, cell, at)),
+                }
+            };
+        }
+        loop_for_each_of!(Text, Integer, Numeric, Bool, Date, Timestamp, TimestampTz)
+    }
+
+    #[inline(always)]
+    fn convert_as(&mut self, to: Type, converter: &Converter, cell: Cell, at: usize) {
+        match converter.convert(to, cell, &mut self.block, at) {
             Ok(()) => {}
             Err(Unfinished::Deferred(text)) => self.deferred.push((at, text)),
             Err(Unfinished::Misfit(misfit)) => self.misfits.push((at, misfit, cell.text.into())),

@@ -123,12 +123,18 @@ impl Job {
             // Column by column, the branches of each conversion go the same way every time.
             for (at, column) in self.columns.iter().enumerate() {
                 let Some(origin) = origins.get(column.offer).and_then(Option::as_ref) else { continue };
-                for row in tile..batch.rows().min(tile + TILE) {
+                let tile = tile..batch.rows().min(tile + TILE);
+                let mut places = (tile.start - first..).map(|row| row * width + at);
+                if origin.path.is_none() && !column.must_be_null {
+                    rows.convert_all(&column.converter, tile.map(|row| batch.cell(row, origin.column)).zip(places));
+                    continue;
+                }
+                for row in tile {
                     let cell = pick_inside(batch.cell(row, origin.column), origin, &mut scratch);
                     if column.must_be_null && cell.kind != Kind::Null {
                         return None;
                     }
-                    rows.convert(&column.converter, cell, (row - first) * width + at);
+                    rows.convert(&column.converter, cell, places.next()?);
                 }
             }
         }

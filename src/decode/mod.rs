@@ -4,6 +4,7 @@ mod cells;
 mod convert;
 mod deliver;
 mod job;
+mod jsonb;
 mod names;
 mod numeric;
 mod survey;

@@ -131,7 +131,7 @@ impl Feed for SqlFeed<'_> {
             rows.places.push((self.place_of)(source, line));
             for (at, val) in source.iter().enumerate() {
                 sources.set(row * source_width + at, *val);
-                bytes += val.bytes().len();
+                bytes += val.size();
             }
             for (at, (wanted, converter)) in wanted.iter().zip(&converters).enumerate() {
                 let origin = &self.origins[wanted.offer];

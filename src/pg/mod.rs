@@ -15,11 +15,12 @@ mod sql;
 mod temp_file;
 mod types;
 mod value;
+mod versions;
 mod worker;
 
 pub use call::Call;
 pub use detached::{Detached, Job, Will, run_detached, run_detached_in, transaction, wait_for_workers};
-pub use direct::{BulkLoad, DirectUpdate};
+pub use direct::{DirectInsert, DirectUpdate};
 pub use error::{attempt, notice, storable, warn};
 pub use session::*;
 pub use spool::Spool;

@@ -130,6 +130,12 @@ impl<'a> Val<'a> {
         }
     }
 
+    /// The length of `bytes`.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.shape >> 8
+    }
+
     /// For a value of type `text`.
     pub fn text(self) -> Option<Cow<'a, str>> {
         (!self.is_null()).then(|| from_server(self.bytes()))
@@ -220,7 +226,7 @@ impl Block {
         self.vals[at] = self.store(FIXED, bytes);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_varlena(&mut self, at: usize, bytes: &[u8]) {
         let val = self.store(LONG, bytes);
         // SAFETY: `store` left four aligned bytes for the header.
@@ -232,7 +238,7 @@ impl Block {
         self.set_varlena(at, &to_server(text));
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, header: u8, bytes: &[u8]) -> Val<'static> {
         assert!(bytes.len() < (1 << 30) - 4, "a value of a gigabyte or more");
         let layout = alloc::Layout::from_size_align(header as usize + bytes.len(), 8).expect("a small size");

@@ -1,12 +1,32 @@
-//! The shortcut for rows that the sieve found changed: into a plain table they are written by their place, with no join.
+//! The shortcuts into a plain table: new rows go in page by page, and rows that the sieve found changed are written by
+//! their place, with no join.
 
 use etl_fetch::Result;
 
 use crate::compare::Merge;
 use crate::history::{Change, History};
-use crate::pg::{DirectUpdate, Spool, Val, oid, recycle};
+use crate::pg::{DirectInsert, DirectUpdate, RowSink, Spool, Val, oid, recycle};
 use crate::settings;
 use crate::spec::Mode;
+
+/// The numbers of the columns that a row has values for, if INSERT would do nothing but store it.
+pub fn direct_insert_columns(Merge { table, layout, .. }: Merge) -> Option<Vec<i16>> {
+    layout.numbers().filter(|_| settings::fast_paths() && table.is_plain && table.may_insert)
+}
+
+/// Shows `record` each row as it is stored.
+pub fn insert(Merge { table, .. }: Merge, numbers: &[i16], rows: &Spool, record: RowSink) -> Result<()> {
+    let (mut target, mut spare) = (DirectInsert::new(table.oid, numbers), Vec::new());
+    rows.each(&mut |row| {
+        let mut image = recycle(std::mem::take(&mut spare));
+        image.extend(table.live(target.insert(row)));
+        record(&image)?;
+        spare = recycle(image);
+        Ok(())
+    })?;
+    target.finish();
+    Ok(())
+}
 
 /// Whether a row that differs from the stored one is to replace it, unless `order_by` says no, and UPDATE would do
 /// nothing else.
@@ -36,9 +56,8 @@ pub fn update(Merge { table, layout, .. }: Merge, history: &History, rows: &Spoo
             };
             let written = |before: &[Val], after: &[Val]| {
                 let mut images = recycle(std::mem::take(&mut spare));
-                [before, after].iter().for_each(|whole| {
-                    images.extend(table.columns.iter().map(|stored| whole[stored.number as usize - 1]))
-                });
+                images.extend(table.live(before));
+                images.extend(table.live(after));
                 let recorded = record(&images);
                 spare = recycle(images);
                 recorded
@@ -47,7 +66,9 @@ pub fn update(Merge { table, layout, .. }: Merge, history: &History, rows: &Spoo
                 doubtful.push(&row[..unplaced]);
                 Ok(())
             })
-        })
+        })?;
+        target.finish();
+        Ok(())
     });
     match outcome {
         Ok(()) => {}

@@ -14,7 +14,7 @@ use crate::history::{Change, History};
 use crate::pg::{Spool, sql};
 use crate::target::Role;
 use crate::{rejects, settings, statements};
-pub use direct::can_update_directly;
+pub use direct::{can_update_directly, direct_insert_columns};
 
 const MOST_ROUNDS: u32 = 50;
 
@@ -89,6 +89,10 @@ impl<'a> Writer<'a> {
         let mut written = Written { count: 0, numbers: Vec::new() };
         if rows.is_empty() {
             return Ok(written);
+        }
+        if let Some(numbers) = direct_insert_columns(self.merge).filter(|_| change == Change::Insert) {
+            self.history.record(change, |record| direct::insert(self.merge, &numbers, rows, record))?;
+            return Ok(Written { count: rows.len(), ..written });
         }
         let (text, recorded) = match change {
             Change::Insert => (statements::insert(table, layout, images), change),

@@ -6,14 +6,14 @@ use crate::format::{Cell, Kind};
 const INEXACT: Flaw = Flaw::Invalid("the column's type would not keep it as it is");
 
 /// For a column whose type the user chose: generous about spelling (blanks, 007, yes and no), never about value.
-#[inline]
+#[inline(always)]
 pub fn read<'a>(cell: Cell<'a>, to: Type, spelling: &Spelling) -> Result<Value<'a>, Misfit> {
     read_as::<false>(cell, to, spelling)
 }
 
 /// For a column whose type pg_etl chose: as [`read`], but `Invalid` for whatever a [`Profile`](super::Profile) would not
 /// have left in that type, such as 02 or 2.0 for `Integer`, a time for `Date`, or an offset for `Timestamp`.
-#[inline]
+#[inline(always)]
 pub fn read_strict<'a>(cell: Cell<'a>, to: Type, spelling: &Spelling) -> Result<Value<'a>, Misfit> {
     read_as::<true>(cell, to, spelling)
 }
@@ -68,7 +68,7 @@ fn misfit(flaw: Flaw) -> Misfit {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn number<'a, const STRICT: bool>(text: &'a str, kind: Kind, to: Type, spelling: &Spelling) -> Reading<Value<'a>> {
     if STRICT && (kind == Kind::Text || (to != Type::Numeric && (to == Type::Float) != (kind == Kind::Float))) {
         return Err(INEXACT);
@@ -93,7 +93,7 @@ fn number<'a, const STRICT: bool>(text: &'a str, kind: Kind, to: Type, spelling:
     })
 }
 
-#[inline]
+#[inline(always)]
 fn moment<'a, const STRICT: bool>(text: &'a str, kind: Kind, to: Type, spelling: &Spelling) -> Reading<Value<'a>> {
     const ZONED: Flaw = Flaw::Invalid("it names a time zone, and the column has none");
     const TIMED: Flaw = Flaw::Invalid("it has a time of day");

@@ -59,10 +59,30 @@ fn timestamp(rng: &mut Rng, zones: &[&str]) -> String {
     }
 }
 
+fn json(rng: &mut Rng, depth: usize) -> String {
+    let string = |rng: &mut Rng| {
+        let piece = |_| pick(rng, &["a", "b", "ab", " ", "é", "😀", "\\n", "\\\"", "\\u0061", "\\ud83d\\ude00", "\\/"]);
+        format!("\"{}\"", (0..depth).map(piece).collect::<String>())
+    };
+    // The stored form changes its ways at every 32nd entry.
+    let count = if depth == 2 && rng.usize(..4) == 0 { rng.usize(..80) } else { rng.usize(..4) };
+    match rng.usize(if depth == 0 { 0..4 } else { 0..8 }) {
+        0 => pick(rng, &["null", "true", "false", "0", "-0", "-0.00", "1e3", "1.5E-2", "0.0001", "10000"]),
+        1 | 2 => format!("{}{}{}", pick(rng, &["1", "-9"]), digits(rng, 0..=20), pick(rng, &["", ".50", ".000012"])),
+        3 => string(rng),
+        4 | 5 => format!(" [{}]", (0..count).map(|_| json(rng, depth - 1)).collect::<Vec<_>>().join(" ,")),
+        _ => {
+            let pairs = (0..count).map(|_| format!("{} : {}", string(rng), json(rng, depth - 1)));
+            format!("{{{}}} ", pairs.collect::<Vec<_>>().join(", "))
+        }
+    }
+}
+
 type Spell = fn(&mut Rng) -> String;
 
 const ZONES: [&str; 9] = ["", "", " Z", "+00", " -08", "+05:30", " -0330", " EST", " Europe/Paris"];
-const TYPES: [(&str, Spell); 17] = [
+const TYPES: [(&str, Spell); 18] = [
+    ("jsonb", |rng| json(rng, 3)),
     ("smallint", |rng| integer(rng, 4)),
     ("integer", |rng| integer(rng, 9)),
     ("bigint", |rng| integer(rng, 18)),
@@ -87,7 +107,7 @@ fn random_values_equal_those_of_the_input_functions() {
     let s = Story::new("SET TimeZone = 'America/New_York'; SET DateStyle = 'ISO, YMD'");
     let rng = &mut Rng::with_seed(6);
     for (name, spell) in TYPES {
-        let texts: Vec<String> = (0..ROWS).map(|_| spell(rng)).collect();
+        let texts: Vec<String> = (0..ROWS).map(|_| spell(rng).replace('"', "\"\"")).collect();
         let file =
             s.folder.write("values.csv", csv("v,spelled", ROWS, |row| format!("\"{0}\",\"{0}\"", texts[row - 1])));
         s.run(format!("CREATE TABLE t (v {name}, spelled text)"));
@@ -119,6 +139,7 @@ fn what_the_input_functions_refuse_is_refused() {
         ("time", &["24:00:01", "10:60"]),
         ("timestamptz", &["2025-03-01 10:00+16", "2025-03-01 10:00:00 Mars/Olympus", "300000-01-01 00:00:00"]),
         ("uuid", &["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a1"]),
+        ("jsonb", &["01", "[1", "[1] 2", "nul", r#"["\u0000"]"#, r#"["\ud83d"]"#, r#"{"\u0000":1}"#]),
     ] {
         s.run(format!("CREATE TABLE t (id int, v {name})"));
         for text in texts {

@@ -38,6 +38,29 @@ at_both_sizes! {
         }
     }
 
+    fn an_update_cannot_take_a_unique_value_that_another_updated_row_keeps(n) {
+        for (taker, keeper) in [(1, n), (n, 1)] {
+            let s = Story::file("CREATE TABLE t (id int PRIMARY KEY, v text UNIQUE, at int)", "");
+            s.put(csv("id,v,at", n, |id| format!("{id},{id},1"))).reload();
+            s.put(csv("id,v,at", n, |id| format!("{id},{},2", if id == taker { keeper } else { id }))).fails().is("23505");
+        }
+    }
+
+    fn every_kind_of_index_finds_inserted_and_updated_rows(n) {
+        let s = Story::file(
+            "CREATE EXTENSION amcheck; CREATE TABLE t (id int PRIMARY KEY, v text UNIQUE, at int); \
+             CREATE INDEX ON t (at DESC, v) INCLUDE (id); CREATE INDEX ON t (upper(v)); \
+             CREATE INDEX ON t (at) WHERE id % 2 = 0; CREATE INDEX hashed ON t USING hash (v); INSERT INTO t VALUES (0, '', 0)",
+            "",
+        );
+        assert_eq!(s.put(csv("id,v,at", n, |id| format!("{id},a{id},1"))).reload(), format!("{n} inserted"));
+        let changed = csv("id,v,at", 2 * n, |id| format!("{id},{}{id},2", if id % 3 == 0 { "b" } else { "a" }));
+        assert_eq!(s.put(changed).reload(), format!("{n} inserted, {n} updated"));
+        s.run("SELECT bt_index_parent_check(indexrelid, true) FROM pg_index WHERE indrelid = 't'::regclass AND indexrelid <> 'hashed'::regclass");
+        s.run("SET enable_seqscan = off; ALTER TABLE t DROP CONSTRAINT t_v_key");
+        assert_eq!(s.rows("SELECT id, at FROM t WHERE v = 'b3' OR v = 'a3'"), ["3|2"]);
+    }
+
     fn a_deferred_constraint_waits_for_the_commit(n) {
         let s = Story::file(
             "CREATE TABLE owners (name text PRIMARY KEY); \

@@ -1,0 +1,133 @@
+//! Inserting rows page by page.
+
+use std::ptr;
+
+use pgrx::pg_sys::{self, Oid, ffi::pg_guard_ffi_boundary};
+
+use super::Open;
+use super::indexes::Indexes;
+use crate::pg::spool::read_slot;
+use crate::pg::types::attributes;
+use crate::pg::{Val, check_for_interrupts, versions};
+
+/// So many rows stay in the processor's cache until they are written.
+const SLOTS: usize = 256;
+const BYTES: usize = 1 << 20;
+
+pub struct DirectInsert {
+    page: Page,
+    /// `None` if they are built afterwards.
+    indexes: Option<Indexes>,
+    defaults: Vec<(usize, *mut pg_sys::ExprState)>,
+    /// Whether a stored row has values that the given one has not.
+    computes: bool,
+    filled: usize,
+    bytes: usize,
+    whole_row: Vec<Val<'static>>,
+    open: Open,
+}
+
+/// Keeps the page that is being filled pinned.
+struct Page(pg_sys::BulkInsertState);
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // SAFETY: its memory is still there, as `DirectInsert` drops that last.
+            unsafe { pg_sys::FreeBulkInsertState(self.0) }
+        }
+    }
+}
+
+impl DirectInsert {
+    /// `numbers` are those of the columns that a row has values for.
+    pub fn new(table: Oid, numbers: &[i16]) -> Self {
+        let mut this = Self::into_empty(table, numbers);
+        this.indexes = Some(Indexes::new(&this.open));
+        this
+    }
+
+    /// Builds the indexes afterwards. This transaction has locked `table` exclusively.
+    pub fn into_empty(table: Oid, numbers: &[i16]) -> Self {
+        let open = Open::new(table, numbers);
+        // SAFETY: the relation is open, and the expressions live in its executor state. A bulk state starts with its
+        // strategy, which may be null.
+        let (page, defaults, columns) = open.memory.run(|| unsafe {
+            let columns = attributes((*open.relation).rd_att);
+            let defaults = (0..columns.len())
+                .filter(|at| !open.places.contains(at) && !columns[*at].attisdropped && columns[*at].attgenerated == 0)
+                .map(|at| (at, pg_sys::build_column_default(open.relation, at as i32 + 1)))
+                .filter(|(_, default)| !default.is_null())
+                .map(|(at, default)| (at, pg_sys::ExecPrepareExpr(default.cast(), open.state)));
+            let page = pg_sys::GetBulkInsertState();
+            // As INSERT does, use all shared buffers. A ring of them would wait for the WAL each time round.
+            page.cast::<pg_sys::BufferAccessStrategy>().write(ptr::null_mut());
+            (Page(page), defaults.collect::<Vec<_>>(), columns)
+        });
+        let computes = !defaults.is_empty() || columns.iter().any(|column| column.attgenerated != 0);
+        let whole_row = vec![Val::NULL; columns.len()];
+        Self { page, indexes: None, defaults, computes, filled: 0, bytes: 0, whole_row, open }
+    }
+
+    /// Gives the row as it will be stored, with a NULL for each dropped column.
+    #[inline]
+    pub fn insert<'a>(&'a mut self, row: &[Val<'a>]) -> &'a [Val<'a>] {
+        if self.filled == SLOTS || self.bytes >= BYTES {
+            self.flush();
+        }
+        let (slot, open) = (self.open.slot(self.filled), &self.open);
+        self.filled += 1;
+        // SAFETY: the slot gets a value of the right type or NULL in each place, and copies them before the row goes.
+        // What `whole_row` points to lasts for `'a`: `row`, or the slot and the scratch memory until the next flush.
+        open.scratch.run(|| unsafe {
+            let (values, nulls) = ((*slot).tts_values, (*slot).tts_isnull);
+            if open.places.len() < self.whole_row.len() {
+                nulls.write_bytes(1, self.whole_row.len());
+            }
+            for (&place, val) in open.places.iter().zip(row) {
+                (*values.add(place), *nulls.add(place)) = (val.datum(), val.is_null());
+                self.whole_row[place] = std::mem::transmute::<Val<'a>, Val<'static>>(*val);
+                self.bytes += val.size();
+            }
+            for &(place, default) in &self.defaults {
+                let (evaluate, context) =
+                    ((*default).evalfunc.expect("prepared"), (*open.state).es_per_tuple_exprcontext);
+                *values.add(place) = pg_guard_ffi_boundary(|| evaluate(default, context, nulls.add(place)));
+            }
+            open.complete(slot);
+            let materialize = (*(*slot).tts_ops).materialize.expect("every kind of slot has it");
+            pg_guard_ffi_boundary(|| materialize(slot));
+            if self.computes { read_slot(slot, &mut self.whole_row) } else { &self.whole_row[..] }
+        })
+    }
+
+    fn flush(&mut self) {
+        check_for_interrupts();
+        let (open, slots) = (&self.open, &self.open.slots[..self.filled]);
+        // SAFETY: those slots hold rows of the table.
+        open.scratch.scratch(|| unsafe {
+            let options = if self.indexes.is_some() { 0 } else { pg_sys::TABLE_INSERT_SKIP_FSM as i32 };
+            let (command, start) = (pg_sys::GetCurrentCommandId(true), slots.as_ptr().cast_mut());
+            pg_sys::heap_multi_insert(open.relation, start, slots.len() as i32, command, options, self.page.0);
+            if let Some(indexes) = &mut self.indexes {
+                slots.iter().for_each(|&slot| indexes.add(open, slot, None));
+            }
+            open.clear(slots.len());
+        });
+        (self.filled, self.bytes) = (0, 0);
+    }
+
+    /// Without this the indexes lack the rows: whoever does not call it must roll back.
+    pub fn finish(mut self) {
+        self.flush();
+        if let Some(indexes) = self.indexes.take() {
+            return indexes.finish(&self.open);
+        }
+        // SAFETY: the table is locked, and once it is closed its rows are visible.
+        unsafe {
+            let table = (*self.open.relation).rd_id;
+            drop(self);
+            versions::reindex(table);
+        }
+    }
+}

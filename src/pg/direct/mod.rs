@@ -1,0 +1,123 @@
+//! Writing to a plain heap table without the planner and executor.
+//!
+//! Defaults, generated columns, constraints and indexes apply as they do in SQL. Nothing here knows of rights, triggers,
+//! rules, row security or partitions: the caller has ruled those out.
+
+mod indexes;
+mod insert;
+mod update;
+
+use std::ptr;
+
+use pgrx::pg_sys::{self, Oid, TupleTableSlot, ffi::pg_guard_ffi_boundary};
+
+use super::memory::Memory;
+use super::types::attributes;
+pub use insert::DirectInsert;
+pub use update::DirectUpdate;
+
+unsafe extern "C-unwind" {
+    fn ExecComputeStoredGenerated(
+        table: *mut pg_sys::ResultRelInfo,
+        state: *mut pg_sys::EState,
+        slot: *mut TupleTableSlot,
+        command: pg_sys::CmdType::Type,
+    );
+}
+
+/// An executor state for one result relation, as COPY sets it up.
+struct Open {
+    relation: pg_sys::Relation,
+    state: *mut pg_sys::EState,
+    result: *mut pg_sys::ResultRelInfo,
+    /// For each value of a row, its place in the table.
+    places: Vec<usize>,
+    slots: Vec<*mut TupleTableSlot>,
+    scratch: Memory,
+    memory: Memory,
+}
+
+impl Open {
+    fn new(table: Oid, numbers: &[i16]) -> Self {
+        let (memory, lock) = (Memory::new(), pg_sys::RowExclusiveLock as i32);
+        // SAFETY: each part is made from the ones before it, in our memory.
+        let (relation, state, result) = memory.run(|| unsafe {
+            let relation = pg_sys::table_open(table, lock);
+            let parse = pg_sys::make_parsestate(ptr::null_mut());
+            pg_sys::addRangeTableEntryForRelation(parse, relation, lock, ptr::null_mut(), false, false);
+            let state = pg_sys::CreateExecutorState();
+            pg_sys::ExecInitRangeTable(state, (*parse).p_rtable);
+            pg_sys::MakePerTupleExprContext(state);
+            let result = pg_sys::palloc0(size_of::<pg_sys::ResultRelInfo>()).cast::<pg_sys::ResultRelInfo>();
+            pg_sys::ExecInitResultRelation(state, result, 1);
+            (relation, state, result)
+        });
+        let places = numbers.iter().map(|&number| number as usize - 1).collect();
+        Self { relation, state, result, places, slots: Vec::new(), scratch: Memory::new(), memory }
+    }
+
+    #[inline]
+    fn slot(&mut self, at: usize) -> *mut TupleTableSlot {
+        if at == self.slots.len() {
+            // SAFETY: the relation is open.
+            self.slots.push(self.memory.run(|| unsafe { pg_sys::table_slot_create(self.relation, ptr::null_mut()) }));
+        }
+        self.slots[at]
+    }
+
+    /// Computes the generated columns, and checks the constraints.
+    ///
+    /// # Safety
+    /// `slot` is an empty one of ours, whose arrays have a value of the right type or NULL in each place.
+    #[inline]
+    unsafe fn complete(&self, slot: *mut TupleTableSlot) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (desc, result, state) = ((*self.relation).rd_att, self.result, self.state);
+            // What `ExecStoreVirtualTuple` does, without the cost of a guarded call for each row.
+            (*slot).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
+            (*slot).tts_nvalid = (*desc).natts as i16;
+            let Some(constraints) = (*desc).constr.as_ref() else { return };
+            if constraints.has_generated_stored {
+                // As for an insert, all of them are computed.
+                pg_guard_ffi_boundary(|| ExecComputeStoredGenerated(result, state, slot, pg_sys::CmdType::CMD_INSERT));
+            }
+            let is_forbidden_null =
+                |(at, a): (usize, &pg_sys::FormData_pg_attribute)| *(*slot).tts_isnull.add(at) && a.attnotnull;
+            if constraints.num_check > 0 || attributes(desc).iter().enumerate().any(is_forbidden_null) {
+                pg_sys::ExecConstraints(result, slot, state);
+            }
+        }
+    }
+
+    /// Empties the first `count` slots, and frees what their rows needed.
+    fn clear(&self, count: usize) {
+        // SAFETY: clearing a slot frees its row or unpins its page, and raises no error.
+        unsafe {
+            self.slots[..count]
+                .iter()
+                .for_each(|&slot| (*(*slot).tts_ops).clear.expect("every kind of slot has it")(slot));
+            let for_row = (*(*self.state).es_per_tuple_exprcontext).ecxt_per_tuple_memory;
+            if !(*for_row).isReset {
+                pg_sys::MemoryContextReset(for_row);
+            }
+        }
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
+        // SAFETY: releases what `new` and `slot` took, once.
+        unsafe {
+            self.slots.iter().for_each(|&slot| pg_sys::ExecDropSingleTupleTableSlot(slot));
+            pg_sys::ExecCloseResultRelations(self.state);
+            pg_sys::ExecCloseRangeTableRelations(self.state);
+            pg_sys::FreeExecutorState(self.state);
+            pg_sys::table_close(self.relation, pg_sys::NoLock as i32);
+            pg_sys::CommandCounterIncrement();
+        }
+    }
+}
