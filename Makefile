@@ -3,8 +3,8 @@
 #                the tests of stores need micromamba on the PATH: see scripts/store_servers.sh
 # make install   installs a release build for PG_CONFIG, and etl-loader in PREFIX/bin
 # make bench     runs the benchmark. ROW, SHAPE, ROWS and SETTINGS each take a list:
-#                  ROW=all           1 to 12, upsert, deduplicate, insert, cursor, backfill, messy, status, bridge, s3, latency
-#                  SHAPE=leads       text, uuid, composite, wide, long, jsonb, index, created, all
+#                  ROW=all           1 to 12, or a name that docs/speed.md lists
+#                  SHAPE=leads       all, or a name that docs/speed.md lists
 #                  ROWS=1000000      with several sizes, it also compares their times per row
 #                  SETTINGS=tuned    default, for PostgreSQL's own
 #                  REPEATS=3

@@ -22,7 +22,7 @@ struct Sorted {
     index: pg_sys::Relation,
     info: *mut pg_sys::IndexInfo,
     sort: *mut pg_sys::Tuplesortstate,
-    /// How many more entries repeat that of the row's old version than do not. It is a hint to clear out dead ones.
+    /// How many more entries repeat that of the row's old version than do not.
     repeats: i64,
     /// If all are repeats, a unique index has nothing to check.
     has_new_values: bool,
@@ -94,21 +94,14 @@ impl Indexes {
                     true => IndexUniqueCheck::UNIQUE_CHECK_YES,
                     false => IndexUniqueCheck::UNIQUE_CHECK_NO,
                 };
+                // A search for dead versions pays where few rows change. After more, autovacuum comes anyway.
+                let hint = (1..(*(*open.relation).rd_rel).reltuples as i64 / 5).contains(&repeats);
                 pg_sys::tuplesort_performsort(sort);
                 while let Some(entry) = pg_sys::tuplesort_getindextuple(sort, true).as_mut() {
                     check_for_interrupts();
                     pg_sys::index_deform_tuple(entry, (*index).rd_att, values, nulls);
                     open.scratch.scratch(|| {
-                        pg_sys::index_insert(
-                            index,
-                            values,
-                            nulls,
-                            &mut entry.t_tid,
-                            open.relation,
-                            check,
-                            repeats > 0,
-                            info,
-                        )
+                        pg_sys::index_insert(index, values, nulls, &mut entry.t_tid, open.relation, check, hint, info)
                     });
                 }
                 pg_sys::tuplesort_end(sort);

@@ -42,7 +42,9 @@ impl Data {
     fn leads(&self, content: Content) -> Vec<Lead> {
         let rows = self.rows;
         let mut ids: Vec<u64> = (1..=rows).collect();
-        Rng::with_seed(1).shuffle(&mut ids);
+        if !self.shape.sorted {
+            Rng::with_seed(1).shuffle(&mut ids);
+        }
         let (one_in, new) = match content {
             Content::Again => (100, rows / 200),
             Content::Delta => (100.max(rows / 10_000), 5_000.min(rows / 200)),

@@ -5,6 +5,7 @@
 mod by_hand;
 mod data;
 mod extra_jobs;
+mod features;
 mod jobs;
 mod measure;
 mod report;
@@ -40,6 +41,12 @@ const ROWS: &[&str] = &[
     "cursor",
     "backfill",
     "messy",
+    "append",
+    "replace",
+    "transform",
+    "checks",
+    "key_match",
+    "small",
     "status",
     "s3",
     "latency",
@@ -93,6 +100,12 @@ fn jobs_of(row: &str) -> Vec<Prepare> {
         "bridge" => vec![Box::new(|b| b.bridge())],
         "s3" => vec![Box::new(|b| b.s3_load())],
         "latency" => vec![Box::new(|b| b.distant_files())],
+        "append" => vec![Box::new(|b| b.append())],
+        "replace" => vec![Box::new(|b| b.replace())],
+        "transform" => vec![Box::new(|b| b.transform())],
+        "checks" => vec![Box::new(|b| b.checks())],
+        "key_match" => vec![Box::new(|b| b.key_match())],
+        "small" => vec![Box::new(|b| b.small_runs())],
         "messy" => vec![Box::new(|b| b.messy())],
         "status" => {
             vec![Box::new(|b| b.long_log("CALL etl.run_due()")), Box::new(|b| b.long_log("SELECT * FROM etl.status"))]

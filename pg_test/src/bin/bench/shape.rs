@@ -81,19 +81,36 @@ pub struct Shape {
     pub name: &'static str,
     pub columns: Vec<Column>,
     pub key: &'static [&'static str],
-    pub second_index: bool,
+    /// The columns with an index of their own.
+    indexed: &'static [&'static str],
+    /// The file is in key order.
+    pub sorted: bool,
     /// The load makes the table.
     pub created: bool,
     /// Shapes with big rows have this many times fewer.
     pub thinning: u64,
 }
 
-pub const SHAPES: &[&str] = &["leads", "text", "uuid", "composite", "wide", "long", "jsonb", "index", "created"];
+pub const SHAPES: &[&str] = &[
+    "leads",
+    "text",
+    "uuid",
+    "composite",
+    "wide",
+    "long",
+    "jsonb",
+    "index",
+    "indexes",
+    "created",
+    "sorted",
+    "partitioned",
+    "trigger",
+];
 
 impl Shape {
     pub fn named(name: &'static str) -> Shape {
         let mut shape =
-            Shape { name, columns: leads(), key: &["id"], second_index: false, created: false, thinning: 1 };
+            Shape { name, columns: leads(), key: &["id"], indexed: &[], sorted: false, created: false, thinning: 1 };
         match name {
             "text" => shape.columns[0] = column("id", "text", |l, out| write!(out, "lead-{}-{}", l.pick(FIRMS), l.id)),
             "uuid" => {
@@ -126,7 +143,9 @@ impl Shape {
                 let (visits, first, second) = (l.rng.u16(..500), l.pick(WORDS), l.pick(WORDS));
                 write!(out, r#"{{"visits":{visits},"tags":["{first}","{second}"],"paid":{}}}"#, l.rng.bool())
             })),
-            "index" => shape.second_index = true,
+            "index" => shape.indexed = &["email"],
+            "indexes" => shape.indexed = &["email", "signup_date", "country", "updated_at"],
+            "sorted" => shape.sorted = true,
             "created" => shape.created = true,
             _ => {}
         }
@@ -143,11 +162,22 @@ impl Shape {
     }
 
     pub fn create_bare(&self, table: &str) -> String {
-        format!("CREATE TABLE {table} ({});", self.definition())
+        let create = format!("CREATE TABLE {table} ({})", self.definition());
+        match self.name {
+            "partitioned" if table == "leads" => (0..8).fold(create + " PARTITION BY HASH (id);", |sql, n| {
+                sql + &format!("CREATE TABLE leads_{n} PARTITION OF leads FOR VALUES WITH (MODULUS 8, REMAINDER {n});")
+            }),
+            "trigger" if table == "leads" => {
+                create
+                    + "; CREATE OR REPLACE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END'; \
+                       CREATE TRIGGER keep BEFORE INSERT OR UPDATE ON leads FOR EACH ROW EXECUTE FUNCTION keep();"
+            }
+            _ => create + ";",
+        }
     }
 
     pub fn add_indexes(&self) -> String {
-        let second = if self.second_index { "CREATE INDEX ON leads (email);" } else { "" };
+        let second: String = self.indexed.iter().map(|column| format!("CREATE INDEX ON leads ({column});")).collect();
         format!("ALTER TABLE leads ADD PRIMARY KEY ({}); {second}", self.key_list())
     }
 
