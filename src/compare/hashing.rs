@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::pg::{TypeHash, Val};
+use crate::pg::{Column, TypeHash, Val};
 use crate::settings;
 use crate::spec::KeyMatch;
 use crate::target::Layout;
@@ -39,10 +39,14 @@ pub struct KeyHasher {
 impl KeyHasher {
     /// `None` if only SQL can say which keys are equal.
     pub fn new(layout: &Layout) -> Option<Self> {
-        let part = |column: crate::pg::Column| match column.equals_bytewise() {
-            _ if !settings::fast_paths() || layout.key_match != KeyMatch::Exact && column.is_string() => None,
-            true => Some(None),
-            false => TypeHash::new(&column).map(Some),
+        let part = |column: Column| match layout.key_match {
+            _ if !settings::fast_paths() => None,
+            loosely if loosely != KeyMatch::Exact && column.is_string() => {
+                let (case, space) = (loosely != KeyMatch::IgnoreSpace, loosely != KeyMatch::IgnoreCase);
+                TypeHash::ignoring(&column, case, space).map(Some)
+            }
+            _ if column.equals_bytewise() => Some(None),
+            _ => TypeHash::new(&column).map(Some),
         };
         let parts = layout.columns(&layout.key).into_iter().map(part).collect::<Option<_>>()?;
         Some(Self { parts, hasher: RowHasher::random(layout.key.len()) })

@@ -3,9 +3,9 @@
 use chrono::TimeDelta;
 use etl_fetch::{Fault, Result};
 
-use super::first_load::{FirstLoad, LEAST_ROWS};
 use super::scope::Scope;
 use super::sieve::Sieve;
+use super::straight::{LEAST_ROWS, Straight};
 use super::{KeyHasher, Merge, partitions};
 use crate::check::Checks;
 use crate::decode::{Feed, Place, Reject, Sink};
@@ -35,7 +35,7 @@ enum Route<'a> {
     /// Rows gather in `passed` until there are this many.
     Undecided(u64),
     Plain,
-    FirstLoad(Box<FirstLoad<'a>>),
+    Straight(Box<Straight<'a>>),
     Sieve(Box<Sieve<'a>>),
 }
 
@@ -133,12 +133,15 @@ fn replaced_files(Merge { run, layout, .. }: Merge) -> Option<Scope> {
 }
 
 impl Intake<'_> {
+    fn meets_no_stored_row(&self) -> bool {
+        self.history.was_empty || self.scope.is_none() && self.merge.layout.key.is_empty()
+    }
+
     /// How many rows make a shortcut worth its while.
     fn threshold(&self) -> u64 {
         match self.scope {
-            _ if self.history.was_empty => LEAST_ROWS,
+            _ if self.meets_no_stored_row() => LEAST_ROWS,
             Some(_) => 0,
-            None if self.merge.layout.key.is_empty() => u64::MAX,
             None => self.merge.table.estimated_rows() / ROWS_PER_PROBE,
         }
     }
@@ -152,8 +155,8 @@ impl Intake<'_> {
         // A row that lacks a column is not what would be stored.
         let hasher = KeyHasher::new(layout).filter(|_| layout.key.is_empty() || !layout.is_mixed());
         self.route = match hasher {
-            _ if self.history.was_empty => {
-                FirstLoad::begin(merge, self.history, rows).map_or(Route::Plain, |load| Route::FirstLoad(load.into()))
+            _ if self.meets_no_stored_row() => {
+                Straight::begin(merge, self.history, rows).map_or(Route::Plain, |load| Route::Straight(load.into()))
             }
             Some(hasher) => {
                 Route::Sieve(Sieve::new(merge, hasher, self.scope.as_ref().unwrap_or(&Scope::whole_table()))?.into())
@@ -173,7 +176,7 @@ impl Intake<'_> {
     fn route(&mut self, row: &[Val]) {
         match &mut self.route {
             Route::Undecided(_) | Route::Plain => self.passed.push(row),
-            Route::FirstLoad(load) => load.take(row, &mut self.passed),
+            Route::Straight(load) => load.take(row, &mut self.passed),
             Route::Sieve(sieve) => sieve.sift(row, &mut self.passed),
         }
     }
@@ -200,12 +203,12 @@ impl Intake<'_> {
             );
         }
         let complete = scope.as_ref().filter(|_| !is_unsure && !self.history.was_empty);
-        let is_first_load = matches!(route, Route::FirstLoad(_));
+        let is_first_load = matches!(route, Route::Straight(_));
         let is_vacant =
             !layout.partition.is_empty() && matches!(&route, Route::Sieve(sieve) if !sieve.has_stored_rows());
         let mut changed = None;
         match (route, complete) {
-            (Route::FirstLoad(load), _) => load.finish(),
+            (Route::Straight(load), _) => load.finish(),
             (Route::Sieve(sieve), _) => {
                 changed = sieve.finish(&mut passed, &present, complete.map(|_| &mut missing))?
             }
@@ -225,7 +228,7 @@ impl Intake<'_> {
 
 impl Sink for Intake<'_> {
     fn look_ahead(&self, rows: &[Val], width: usize) {
-        if let Route::FirstLoad(load) = &self.route {
+        if let Route::Straight(load) = &self.route {
             load.look_ahead(rows, width);
         }
     }

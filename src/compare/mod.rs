@@ -2,13 +2,13 @@
 //!
 //! `intake` takes the rows, and gets rid of as many as it can by a shortcut. `verdicts` judges the rest in plain SQL.
 
-mod first_load;
 mod guards;
 mod hashing;
 mod intake;
 mod partitions;
 mod scope;
 mod sieve;
+mod straight;
 mod verdicts;
 
 pub use guards::guard_deletes;

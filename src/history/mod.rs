@@ -91,45 +91,55 @@ impl History {
         self.description.is_some()
     }
 
-    /// Takes note of a row that has come to, or gone from, a table that was empty.
-    #[inline]
-    pub fn digest<'a>(&self, row: impl Iterator<Item = Val<'a>>, has_come: bool) {
-        if self.is_on() {
-            let hash = self.hasher.hash(row);
-            self.digest.set(self.digest.get().wrapping_add(if has_come { hash } else { hash.wrapping_neg() }));
-        }
+    /// For rows that are written outside `record`. Whoever fails meanwhile must give up the attempt.
+    pub fn recorder(&self, change: Change) -> Recorder<'_> {
+        let store = move |rows: &[u8]| {
+            versions::add_piece(self.run_id, self.pieces.replace(self.pieces.get() + 1), change, rows)
+        };
+        let packer = (self.is_on() && !self.was_empty).then(|| Packer::new(&self.columns, Box::new(store) as _));
+        Recorder { history: self, change, packer }
     }
 
-    /// Runs one statement, in a subtransaction. It gives the sink each row that it writes: before and after, as far as
-    /// there is either.
+    /// Runs one statement, in a subtransaction. It gives the sink each row that it writes.
     pub fn record(&self, change: Change, statement: impl FnOnce(RowSink) -> Result<()>) -> Result<()> {
-        let (sum, width) = (self.digest.get(), self.columns.len());
-        let outcome = pg::attempt(|| match (self.is_on(), self.was_empty) {
-            (false, _) => statement(&mut |_| Ok(())),
-            (true, true) => statement(&mut |images| {
-                let (before, after) = images.split_at(if change == Change::Insert { 0 } else { width });
-                [(before, false), (after, true)]
-                    .into_iter()
-                    .filter(|(row, _)| !row.is_empty())
-                    .for_each(|(row, has_come)| self.digest(row.iter().copied(), has_come));
-                Ok(())
-            }),
-            (true, false) => {
-                let mut packer = Packer::new(&self.columns, |rows| {
-                    versions::add_piece(self.run_id, self.pieces.replace(self.pieces.get() + 1), change, rows)
-                });
-                statement(&mut |images| {
-                    packer.push(images);
-                    Ok(())
-                })?;
-                packer.finish();
-                Ok(())
-            }
+        let sum = self.digest.get();
+        let outcome = pg::attempt(|| {
+            let mut recorder = self.recorder(change);
+            statement(&mut pg::infallible(|images| recorder.push(images)))?;
+            recorder.finish();
+            Ok(())
         });
         outcome.inspect_err(|_| self.digest.set(sum))
     }
 
     pub fn description(&self) -> Option<Description> {
         Some(Description { digest: self.was_empty.then(|| self.digest.get()), ..self.description.clone()? })
+    }
+}
+
+type Store<'a> = Box<dyn FnMut(&[u8]) + 'a>;
+
+pub struct Recorder<'a> {
+    history: &'a History,
+    change: Change,
+    packer: Option<Packer<Store<'a>>>,
+}
+
+impl Recorder<'_> {
+    /// A row before and after, as far as there is either.
+    #[inline]
+    pub fn push(&mut self, images: &[Val]) {
+        let History { columns, hasher, digest, .. } = self.history;
+        if let Some(packer) = &mut self.packer {
+            packer.push(images);
+        } else if self.history.is_on() {
+            let (before, after) = images.split_at(if self.change == Change::Insert { 0 } else { columns.len() });
+            let hash = |row: &[Val]| hasher.hash(row.iter().copied());
+            digest.set(digest.get().wrapping_sub(hash(before)).wrapping_add(hash(after)));
+        }
+    }
+
+    pub fn finish(self) {
+        self.packer.into_iter().for_each(Packer::finish);
     }
 }

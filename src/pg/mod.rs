@@ -13,6 +13,7 @@ mod session;
 mod spool;
 mod sql;
 mod temp_file;
+mod type_hash;
 mod types;
 mod value;
 mod versions;
@@ -26,7 +27,8 @@ pub use session::*;
 pub use spool::Spool;
 pub use sql::{Sql, sql};
 pub use temp_file::TempFile;
-pub use types::{Codec, Column, TypeHash, oid, quote_if_needed};
+pub use type_hash::TypeHash;
+pub use types::{Codec, Column, oid, quote_if_needed};
 pub use value::{Block, Val, is_utf8_database, recycle};
 pub use worker::{Worker, leave_to_backend, offload};
 

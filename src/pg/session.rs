@@ -57,6 +57,18 @@ pub fn with_settings<T>(settings: &[(&CStr, &str)], work: impl FnOnce() -> T) ->
     }
 }
 
+/// Whether the server takes that value for a setting, and nobody has chosen one.
+pub fn is_free_to_set(name: &CStr, value: &CStr) -> bool {
+    let (context, source) = (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+    let (action, quietly) = (pg_sys::GucAction::GUC_ACTION_SAVE, pg_sys::DEBUG5 as i32);
+    // SAFETY: looks a setting up, and tries a value without changing it.
+    unsafe {
+        super::versions::find_setting(name).is_some_and(|found| found.source == pg_sys::GucSource::PGC_S_DEFAULT)
+            && pg_sys::set_config_option(name.as_ptr(), value.as_ptr(), context, source, action, false, quietly, false)
+                != 0
+    }
+}
+
 /// `work` cannot change its role. If `restricted`, it cannot leave anything in the session either.
 pub fn as_role<T>(role: Oid, restricted: bool, work: impl FnOnce() -> T) -> T {
     let (mut before, mut context) = (Oid::INVALID, 0);

@@ -184,37 +184,3 @@ impl Codec {
         })
     }
 }
-
-/// A type's hash function: values that are equal hash alike.
-pub struct TypeHash {
-    function: *mut pg_sys::FmgrInfo,
-    collation: Oid,
-    scratch: Memory,
-}
-
-impl TypeHash {
-    pub fn new(column: &Column) -> Option<Self> {
-        // SAFETY: an entry of the type cache is never freed.
-        unsafe {
-            let entry = pg_sys::lookup_type_cache(column.base().oid, pg_sys::TYPECACHE_HASH_EXTENDED_PROC_FINFO as i32);
-            let function = &raw mut (*entry).hash_extended_proc_finfo;
-            ((*function).fn_oid != Oid::INVALID).then(|| Self {
-                function,
-                collation: column.collation,
-                scratch: Memory::new(),
-            })
-        }
-    }
-
-    /// `val` is of this type.
-    pub fn hash(&self, val: Val) -> Val<'static> {
-        if val.is_null() {
-            return Val::NULL;
-        }
-        // SAFETY: the function takes a value of this type and a seed, and gives a bigint.
-        let hash = self
-            .scratch
-            .scratch(|| unsafe { pg_sys::FunctionCall2Coll(self.function, self.collation, val.datum(), 0.into()) });
-        Val::word(hash.value() as i64)
-    }
-}

@@ -1,5 +1,6 @@
 //! What differs between the major versions of PostgreSQL.
 
+use std::ffi::CStr;
 use std::ptr;
 
 use pgrx::pg_sys::{self, EState, Oid, ResultRelInfo, TupleTableSlot};
@@ -22,4 +23,12 @@ pub unsafe fn reindex(table: Oid) {
     let (flags, mut options) = (pg_sys::REINDEX_REL_CHECK_CONSTRAINTS as i32, pg_sys::ReindexParams::default());
     // SAFETY: the caller's promise.
     unsafe { pg_sys::reindex_relation(table, flags, &mut options) };
+}
+
+pub fn find_setting(name: &CStr) -> Option<&'static pg_sys::config_generic> {
+    // SAFETY: the list is as long as it says, and a built-in setting is never freed.
+    unsafe {
+        let all = std::slice::from_raw_parts(pg_sys::get_guc_variables(), pg_sys::GetNumConfigOptions() as usize);
+        all.iter().map(|&setting| &*setting).find(|setting| CStr::from_ptr(setting.name) == name)
+    }
 }

@@ -1,18 +1,23 @@
 //! `etl.deduplicate`: a run with no source, which only deletes.
 
 use etl_fetch::{Fault, Result};
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 
 use super::{Retry, Run, supervise};
 use crate::catalog::targets::Registered;
-use crate::compare::{KeyHasher, Merge, Seen};
+use crate::compare::{KeyHasher, Merge};
 use crate::history::{Change, History};
-use crate::pg::{Spool, sql};
+use crate::pg::{self, Spool, Val, sql};
 use crate::record::{self, Report};
 use crate::source::PartList;
 use crate::spec::{Request, Spec};
 use crate::statements;
 use crate::target::{Layout, Table};
 use crate::write::Writer;
+
+/// In a hash table that has just grown, and so is in memory twice.
+const BYTES_PER_KEY: usize = 88;
 
 pub fn deduplicate(spec: &Spec, request: &Request) -> Result<Report> {
     supervise(spec, request, |start| {
@@ -39,42 +44,33 @@ pub fn deduplicate(spec: &Spec, request: &Request) -> Result<Report> {
     })
 }
 
-/// The number of rows, and the places of those that lose. Only rows whose key's hash repeats are sorted.
+/// The number of rows, and the places of those that lose. Where memory allows, only rows whose key's hash repeats are
+/// sorted.
 fn find_older(merge: Merge) -> Result<(u64, Spool)> {
     let Merge { table, layout, .. } = merge;
-    let scan = sql(statements::scan(table, layout, "true"));
-    let mut suspects = layout.spool();
-    let (rows, from) = match KeyHasher::new(layout) {
-        Some(hasher) => {
-            let key: Vec<_> = layout.key.iter().map(|at| at + 2).collect();
-            let (mut seen, mut repeated) = (Seen::new(table.estimated_rows()), Seen::new(0));
-            let rows = scan.each(&mut |row| {
-                let hash = hasher.key(row, &key);
-                if !seen.insert(hash) {
-                    repeated.insert(hash);
+    let (mut suspects, room) = (layout.spool(), pg::memory_budget() / BYTES_PER_KEY);
+    let expected = table.estimated_rows() as usize;
+    let mut hasher = KeyHasher::new(layout).filter(|_| expected < room);
+    let key: Vec<_> = layout.key.iter().map(|at| at + 2).collect();
+    // The first row of each hash: its table, and its place until it has become a suspect.
+    let mut firsts = HashTable::<(u64, u32, Option<[u8; 6]>)>::with_capacity(hasher.as_ref().map_or(0, |_| expected));
+    let rows = sql(statements::scan(table, layout, "true")).for_each(|row| {
+        hasher.take_if(|_| firsts.len() == room);
+        let Some(hash) = hasher.as_ref().map(|hasher| hasher.key(row, &key)) else { return };
+        match firsts.entry(hash, |first| first.0 == hash, |first| first.0) {
+            Entry::Vacant(slot) => drop(slot.insert((hash, row[1].int() as u32, row[0].bytes().try_into().ok()))),
+            Entry::Occupied(mut slot) => {
+                let (_, table, place) = slot.get_mut();
+                if let Some(place) = place.take() {
+                    merge.push_place(&mut suspects, &[Val::fixed(&place), Val::word(i64::from(*table as i32))]);
                 }
-                Ok(())
-            })?;
-            drop(seen);
-            scan.each(&mut |row| {
-                if repeated.may_have(hasher.key(row, &key)) {
-                    merge.push_place(&mut suspects, row)
-                };
-                Ok(())
-            })?;
-            let is_most = suspects.len() * 2 * table.partitions() > rows;
-            (
-                rows,
-                if is_most {
-                    String::new()
-                } else {
-                    "JOIN incoming i ON t.ctid = i._tid AND t.tableoid = i._table".into()
-                },
-            )
+                merge.push_place(&mut suspects, row);
+            }
         }
-        None => (scan.run(), String::new()),
-    };
-    let query = sql(statements::older_twins(table, layout, &format!("{} t {from}", table.sql)))
-        .with_probes("incoming", &suspects, true);
-    Ok((rows, merge.places(&query)))
+    });
+    drop(firsts);
+    let are_few = hasher.is_some() && suspects.len() * 2 * table.partitions() <= rows;
+    let join = if are_few { "JOIN incoming i ON t.ctid = i._tid AND t.tableoid = i._table" } else { "" };
+    let query = sql(statements::older_twins(table, layout, &format!("{} t {join}", table.sql)));
+    Ok((rows, merge.places(&query.with_probes("incoming", &suspects, true))))
 }

@@ -85,6 +85,10 @@ pub fn with_own_settings<T>(spec: &Spec, work: impl FnOnce() -> T) -> T {
         // Compiling a statement takes longer than it saves here.
         (c"jit", "off"),
     ];
+    // PostgreSQL's own compression would take nine tenths of a load of long texts.
+    if pg::is_free_to_set(c"default_toast_compression", c"lz4") {
+        settings.push((c"default_toast_compression", "lz4"));
+    }
     settings.extend(spec.search_path.as_deref().map(|path| (c"search_path", path)));
     pg::with_settings(&settings, work)
 }

@@ -230,7 +230,7 @@ pub fn has_value_in_scope(layout: &Layout, places: &[usize], with_nulls: bool) -
 pub fn older_twins(table: &Table, layout: &Layout, from: &str) -> String {
     let key = list(key_parts(layout, |at| stored(layout, at)).into_iter().map(|part| part.0), ", ");
     let primary = table.primary_key().into_iter().map(|name| format!("t.{} DESC", quoted(&name)));
-    let content = table.primary_key().is_empty().then(|| "ROW(t.*)::text COLLATE \"C\" DESC".into());
+    let content = table.primary_key().is_empty().then(|| "ROW(t.*) USING OPERATOR(pg_catalog.*>)".into());
     let best = list(
         layout
             .order

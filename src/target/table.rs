@@ -5,7 +5,7 @@ use etl_fetch::{Fault, Result};
 use pgrx::pg_sys::Oid;
 use serde::Deserialize;
 
-use crate::pg::{self, Column, Val, sql};
+use crate::pg::{self, Column, sql};
 use crate::spec::TableName;
 use crate::statements::qualified;
 
@@ -152,12 +152,6 @@ impl Table {
             't' => Err(error("temporary").hint("Use an ordinary table, or etl.load.")),
             _ => Ok(()),
         }
-    }
-
-    /// The values of `columns`, from a row that also has a place for each dropped one.
-    #[inline]
-    pub fn live<'a>(&self, whole: &[Val<'a>]) -> impl Iterator<Item = Val<'a>> {
-        self.columns.iter().map(move |stored| whole[stored.number as usize - 1])
     }
 
     pub fn table_name(&self) -> TableName {

@@ -1,5 +1,4 @@
-//! The shortcuts into a plain table: new rows go in page by page, and rows that the sieve found changed are written by
-//! their place, with no join.
+//! The shortcuts into a plain table: new rows go in page by page, and changed ones are written by their place.
 
 use etl_fetch::Result;
 
@@ -16,14 +15,8 @@ pub fn direct_insert_columns(Merge { table, layout, .. }: Merge) -> Option<Vec<i
 
 /// Shows `record` each row as it is stored.
 pub fn insert(Merge { table, .. }: Merge, numbers: &[i16], rows: &Spool, record: RowSink) -> Result<()> {
-    let (mut target, mut spare) = (DirectInsert::new(table.oid, numbers), Vec::new());
-    rows.each(&mut |row| {
-        let mut image = recycle(std::mem::take(&mut spare));
-        image.extend(table.live(target.insert(row)));
-        record(&image)?;
-        spare = recycle(image);
-        Ok(())
-    })?;
+    let mut target = DirectInsert::new(table.oid, numbers);
+    rows.each(&mut |row| record(target.insert(row)))?;
     target.finish();
     Ok(())
 }
@@ -41,8 +34,8 @@ pub fn can_update_directly(Merge { run, table, layout, .. }: Merge) -> bool {
     settings::fast_paths() && replaces && table.is_plain && table.may_update && layout.numbers().is_some()
 }
 
-/// Gives the number of rows written. Whatever is in doubt goes to `left`, for SQL to judge.
-pub fn update(Merge { table, layout, .. }: Merge, history: &History, rows: &Spool, left: &mut Spool) -> Result<u64> {
+/// `rows` have the places of those that they replace. Gives the ones that it has not written, being in doubt.
+pub fn update(Merge { table, layout, .. }: Merge, history: &History, rows: &Spool) -> Result<Spool> {
     let (numbers, unplaced) = (layout.numbers().expect("checked"), layout.follows_same());
     let (mut doubtful, mut spare) = (layout.spool(), Vec::new());
     let outcome = history.record(Change::Update, |record| {
@@ -56,14 +49,15 @@ pub fn update(Merge { table, layout, .. }: Merge, history: &History, rows: &Spoo
             };
             let written = |before: &[Val], after: &[Val]| {
                 let mut images = recycle(std::mem::take(&mut spare));
-                images.extend(table.live(before));
-                images.extend(table.live(after));
+                for whole in [before, after] {
+                    images.extend(table.columns.iter().map(|stored| whole[stored.number as usize - 1]));
+                }
                 let recorded = record(&images);
                 spare = recycle(images);
                 recorded
             };
             target.update(row[unplaced + 1], row, approve, written).unwrap_or_else(|| {
-                doubtful.push(&row[..unplaced]);
+                doubtful.push(row);
                 Ok(())
             })
         })?;
@@ -71,11 +65,8 @@ pub fn update(Merge { table, layout, .. }: Merge, history: &History, rows: &Spoo
         Ok(())
     });
     match outcome {
-        Ok(()) => {}
         // SQL finds the row at fault.
-        Err(error) if error.fault.is_about_a_row() => doubtful = rows.filter(|_| Ok(true))?,
-        Err(error) => return Err(error),
+        Err(error) if error.fault.is_about_a_row() => rows.filter(|_| Ok(true)),
+        other => other.map(|()| doubtful),
     }
-    doubtful.for_each(|row| left.push(&row[..unplaced]));
-    Ok(rows.len() - doubtful.len())
 }

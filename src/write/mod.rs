@@ -34,9 +34,13 @@ pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
     let mut colliding = None;
     for _ in 0..MOST_ROUNDS {
         let deleted = writer.write_all(Change::Delete, &plan.deletes)?;
-        let directly =
-            changed.take().map_or(Ok(0), |changed| direct::update(merge, history, &changed, &mut writer.left))?;
-        let updated = directly + writer.write_all(Change::Update, &plan.updates)?;
+        let mut updated = writer.update_all(&plan.updates)?;
+        if let Some(changed) = changed.take().filter(|changed| !changed.is_empty()) {
+            // Only hashes have judged these, so SQL judges what is in doubt.
+            let doubtful = direct::update(merge, history, &changed)?;
+            doubtful.for_each(|row| writer.left.push(&row[..merge.layout.follows_same()]));
+            updated += changed.len() - doubtful.len();
+        }
         let inserted = writer.insert_all(&plan, &mut colliding)?;
         merge.run.count(|counts| {
             *(if is_first_load { &mut counts.duplicates } else { &mut counts.updated }) += updated;
@@ -134,6 +138,14 @@ impl<'a> Writer<'a> {
             }
             outcome => self.settle(Change::Insert, rows, outcome),
         }
+    }
+
+    fn update_all(&mut self, rows: &Spool) -> Result<u64> {
+        if rows.is_empty() || !can_update_directly(self.merge) {
+            return self.write_all(Change::Update, rows);
+        }
+        let doubtful = direct::update(self.merge, self.history, rows)?;
+        Ok(rows.len() - doubtful.len() + self.write_all(Change::Update, &doubtful)?)
     }
 
     fn write_all(&mut self, change: Change, rows: &Spool) -> Result<u64> {

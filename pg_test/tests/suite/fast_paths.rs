@@ -186,6 +186,37 @@ fn deletes_by_absence_agree() {
 }
 
 #[test]
+fn appends_agree_and_can_be_undone() {
+    let setup = "CREATE TABLE t (gone int, id int, v text CHECK (v <> 'bad'), n int DEFAULT 7); ALTER TABLE t DROP gone; \
+                 CREATE INDEX ON t (v); INSERT INTO t VALUES (0, 'first', 0)";
+    for s in twins(setup, "max_rejects => 1") {
+        assert_eq!(s.put(plain(LARGE, &[])).reload(), format!("{LARGE} inserted"));
+        assert_eq!(s.one("SELECT count(*), sum(n) FROM t WHERE v = 'same'"), format!("{LARGE}|{}", 7 * LARGE));
+        s.run("SELECT etl.undo(max(run_id)) FROM etl.runs");
+        assert_eq!(s.t(), ["0|first|0"]);
+        assert_eq!(s.put(plain(LARGE, &[(9000, "bad")])).reload(), format!("{} inserted, 1 rejected", LARGE - 1));
+    }
+}
+
+#[test]
+fn loose_keys_agree() {
+    let spellings = ["a{}é", "A{}É", "a {}é", " A{}\té ", "a{}\u{2003}é", "\u{212a}{}", "k{}", "K {}"];
+    for (seed, key_match) in (0..).zip(["ignore_case", "ignore_space", "ignore_case_and_space"]) {
+        let mut rng = Rng::with_seed(seed);
+        let twins = twins(NO_TABLE, &format!("{BY_ID}, key_match => '{key_match}', on_missing => 'delete'"));
+        let row = |rng: &mut Rng| rng.choice(spellings).unwrap().replace("{}", &rng.u32(..5000).to_string()) + ",x";
+        let mut rows: Vec<_> = (0..LARGE).map(|_| row(&mut rng)).collect();
+        for _ in 0..3 {
+            let file = csv("id,v", LARGE, |line| &rows[line - 1]);
+            let [fast, slow] = twins.each_ref().map(|s| (s.put(&file).reload(), s.t()));
+            assert_eq!(fast.0, slow.0, "{key_match}");
+            assert!(fast.1 == slow.1 && fast.0.contains("duplicates"), "{key_match}");
+            (0..500).for_each(|at| rows[at * 20] = row(&mut rng));
+        }
+    }
+}
+
+#[test]
 fn inserts_of_new_keys_agree() {
     random_loads_agree(8, "int PRIMARY KEY", "mode => 'insert_new'");
 }

@@ -19,8 +19,8 @@ pub struct DirectInsert {
     /// `None` if they are built afterwards.
     indexes: Option<Indexes>,
     defaults: Vec<(usize, *mut pg_sys::ExprState)>,
-    /// Whether a stored row has values that the given one has not.
-    computes: bool,
+    /// Whether the table has defaults to fill in, or generated or dropped columns.
+    differs: bool,
     filled: usize,
     bytes: usize,
     whole_row: Vec<Val<'static>>,
@@ -64,12 +64,12 @@ impl DirectInsert {
             page.cast::<pg_sys::BufferAccessStrategy>().write(ptr::null_mut());
             (Page(page), defaults.collect::<Vec<_>>(), columns)
         });
-        let computes = !defaults.is_empty() || columns.iter().any(|column| column.attgenerated != 0);
+        let differs = !defaults.is_empty() || columns.iter().any(|a| a.attgenerated != 0 || a.attisdropped);
         let whole_row = vec![Val::NULL; columns.len()];
-        Self { page, indexes: None, defaults, computes, filled: 0, bytes: 0, whole_row, open }
+        Self { page, indexes: None, defaults, differs, filled: 0, bytes: 0, whole_row, open }
     }
 
-    /// Gives the row as it will be stored, with a NULL for each dropped column.
+    /// Gives the row as it will be stored.
     #[inline]
     pub fn insert<'a>(&'a mut self, row: &[Val<'a>]) -> &'a [Val<'a>] {
         if self.filled == SLOTS || self.bytes >= BYTES {
@@ -81,8 +81,10 @@ impl DirectInsert {
         // What `whole_row` points to lasts for `'a`: `row`, or the slot and the scratch memory until the next flush.
         open.scratch.run(|| unsafe {
             let (values, nulls) = ((*slot).tts_values, (*slot).tts_isnull);
-            if open.places.len() < self.whole_row.len() {
-                nulls.write_bytes(1, self.whole_row.len());
+            let columns = attributes((*slot).tts_tupleDescriptor);
+            if open.places.len() < columns.len() {
+                nulls.write_bytes(1, columns.len());
+                self.whole_row.resize(columns.len(), Val::NULL);
             }
             for (&place, val) in open.places.iter().zip(row) {
                 (*values.add(place), *nulls.add(place)) = (val.datum(), val.is_null());
@@ -97,7 +99,12 @@ impl DirectInsert {
             open.complete(slot);
             let materialize = (*(*slot).tts_ops).materialize.expect("every kind of slot has it");
             pg_guard_ffi_boundary(|| materialize(slot));
-            if self.computes { read_slot(slot, &mut self.whole_row) } else { &self.whole_row[..] }
+            if self.differs {
+                read_slot(slot, &mut self.whole_row);
+                let mut columns = columns.iter();
+                self.whole_row.retain(|_| columns.next().is_some_and(|column| !column.attisdropped));
+            }
+            &self.whole_row[..]
         })
     }
 

@@ -1,22 +1,23 @@
-//! The shortcut into an empty table: the first row of each key goes straight in, and the indexes are built afterwards.
+//! The shortcut for rows that meet no stored one, as the table is empty or they are appended: they go straight in, the
+//! first of each key. An empty table's indexes are built afterwards.
 
 use super::{KeyHasher, Merge, Seen};
 use crate::catalog::tombstones;
-use crate::history::History;
+use crate::history::{Change, History, Recorder};
 use crate::pg::{self, DirectInsert, Spool, Val, sql};
 
 /// Below this, new index files cost more than they save.
 pub const LEAST_ROWS: u64 = 5000;
 
-pub struct FirstLoad<'a> {
+pub struct Straight<'a> {
     merge: Merge<'a>,
-    history: &'a History,
+    recorder: Recorder<'a>,
     bulk: DirectInsert,
     keys: Option<(KeyHasher, Seen)>,
 }
 
-impl<'a> FirstLoad<'a> {
-    /// `None` if INSERT would do anything that this does not, or if others use the table.
+impl<'a> Straight<'a> {
+    /// `None` if INSERT would do anything that this does not, or if the rows have keys and others use the table.
     pub fn begin(merge: Merge<'a>, history: &'a History, expected_rows: u64) -> Option<Self> {
         let Merge { run, table, layout, target_id } = merge;
         let numbers = crate::write::direct_insert_columns(merge).filter(|_| !run.is_plain)?;
@@ -36,12 +37,14 @@ impl<'a> FirstLoad<'a> {
                 }
             })
         };
-        if tombstones::exist(target_id) || lock().is_err() {
-            return None;
-        }
+        let bulk = match history.was_empty && !tombstones::exist(target_id) && lock().is_ok() {
+            true => DirectInsert::into_empty(table.oid, &numbers),
+            false if keys.is_none() => DirectInsert::new(table.oid, &numbers),
+            false => return None,
+        };
         run.retry.is_loading_directly.set(true);
         let keys = keys.map(|hasher| (hasher, Seen::new(expected_rows)));
-        Some(Self { merge, history, bulk: DirectInsert::into_empty(table.oid, &numbers), keys })
+        Some(Self { merge, recorder: history.recorder(Change::Insert), bulk, keys })
     }
 
     /// Touches the slots of the keys that come next. Together, their cache misses overlap.
@@ -56,17 +59,18 @@ impl<'a> FirstLoad<'a> {
     /// A row whose key may be in the table already is pushed to `passed`.
     #[inline]
     pub fn take(&mut self, row: &[Val], passed: &mut Spool) {
-        let Merge { run, table, layout, .. } = self.merge;
+        let Merge { run, layout, .. } = self.merge;
         if self.keys.as_mut().is_some_and(|(hasher, seen)| !seen.insert(hasher.key(row, &layout.key))) {
             return passed.push(row);
         }
-        self.history.digest(table.live(self.bulk.insert(row)), true);
+        self.recorder.push(self.bulk.insert(row));
         run.count(|counts| counts.inserted += 1);
     }
 
     pub fn finish(self) {
         drop(self.keys);
         self.bulk.finish();
+        self.recorder.finish();
         self.merge.run.retry.is_loading_directly.set(false);
     }
 }
