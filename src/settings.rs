@@ -9,6 +9,7 @@ use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 type Int = GucSetting<i32>;
 
 static FAST_PATHS: GucSetting<bool> = GucSetting::<bool>::new(true);
+static USE_PROXY: GucSetting<bool> = GucSetting::<bool>::new(false);
 static NETWORK_TIMEOUT: Int = Int::new(120_000);
 static PARALLEL_DOWNLOADS: Int = Int::new(16);
 static MAX_ROW_SIZE: Int = Int::new((Limits::DEFAULT.row_bytes >> 10) as i32);
@@ -25,6 +26,8 @@ pub fn define() {
     let plain = GucFlags::empty();
     let about = c"Takes the shortcuts that make a run fast. The result is the same without them.";
     GucRegistry::define_bool_guc(c"etl.fast_paths", about, c"", &FAST_PATHS, Userset, plain);
+    let about = c"Sends HTTP requests through the proxy that the server's environment names.";
+    GucRegistry::define_bool_guc(c"etl.use_proxy", about, c"", &USE_PROXY, Suset, plain);
     for (name, about, setting, most, context, unit) in [
         (
             c"etl.network_timeout",
@@ -92,6 +95,10 @@ pub fn define() {
 
 pub fn fast_paths() -> bool {
     FAST_PATHS.get()
+}
+
+pub fn use_proxy() -> bool {
+    USE_PROXY.get()
 }
 
 pub fn network_timeout() -> Duration {

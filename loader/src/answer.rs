@@ -55,7 +55,12 @@ impl Answerer {
     }
 
     fn list(&mut self) -> Result<Answer> {
-        let access = Access { connection: Some(self.connection.clone()), anywhere: false, timeout: self.call.timeout };
+        let access = Access {
+            connection: Some(self.connection.clone()),
+            anywhere: false,
+            timeout: self.call.timeout,
+            ..Access::UNRESTRICTED
+        };
         let store = store::at(&self.location()?, access)?;
         let listing = store.list(&self.cancel)?;
         let files = listing.entries.iter().map(File::from).collect();

@@ -45,10 +45,16 @@ impl Cluster {
 
     /// A private cluster with PostgreSQL's defaults but for `settings`.
     pub fn with_only(settings: &[&str]) -> Arc<Cluster> {
+        Cluster::in_environment(settings, &[])
+    }
+
+    /// Likewise, for a server that has these environment variables.
+    pub fn in_environment(settings: &[&str], variables: &[(&str, &str)]) -> Arc<Cluster> {
         // `cat` ends when our end of its input closes, however this process ends.
         let mut script = Command::new(Path::new(PROJECT).join("scripts/cluster.sh"))
             .args(settings.iter().flat_map(|setting| ["-c", setting]))
             .args(["sh", "-c", "printenv ETL_CLUSTER PGPORT PGPASSWORD PATH; exec cat"])
+            .envs(variables.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()

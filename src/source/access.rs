@@ -78,7 +78,7 @@ pub fn to(location: &Location, connection_name: Option<&str>) -> Result<Access> 
             key_role(location)
         )));
     }
-    Ok(Access { connection, anywhere, timeout: settings::network_timeout() })
+    Ok(Access { connection, anywhere, timeout: settings::network_timeout(), uses_proxy: settings::use_proxy() })
 }
 
 pub fn is_superuser() -> bool {

@@ -245,12 +245,12 @@ impl Client {
     }
 
     fn connect(&self, shown: &Location) -> Result<(reqwest::Client, Waiter)> {
-        let client = reqwest::Client::builder()
+        let builder = reqwest::Client::builder()
             .user_agent(concat!("pg_etl/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .dns_resolver(Arc::new(address::Resolver))
-            .use_preconfigured_tls(self.access.tls()?)
-            .build();
+            .use_preconfigured_tls(self.access.tls()?);
+        let client = if self.access.uses_proxy { builder } else { builder.no_proxy() }.build();
         Ok((client.map_err(|error| broke(shown, &error))?, Waiter::new(&Cancel::default())?))
     }
 }

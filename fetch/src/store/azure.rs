@@ -43,8 +43,8 @@ fn open(url: &Url, access: Access) -> Result<Box<dyn Store>> {
             Some(Box::new(move |request| sign(request, &account, &key)) as Signer)
         }
         (None, Some(token)) => {
-            let pairs: Vec<_> =
-                url::form_urlencoded::parse(token.trim_start_matches('?').as_bytes()).into_owned().collect();
+            let pairs = token.trim_start_matches('?').split('&').filter_map(|pair| pair.split_once('='));
+            let pairs: Vec<_> = pairs.map(|(name, value)| (decode(name), decode(value))).collect();
             Some(Box::new(move |request| {
                 Ok(pairs.iter().fold(request, |to: Request, (name, value)| to.param(name, value)))
             }) as Signer)

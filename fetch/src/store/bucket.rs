@@ -58,11 +58,7 @@ pub fn top(cloud: &Cloud, key: &str, cancel: &Cancel, first_page: impl Fn(&str) 
 }
 
 pub fn read(cloud: &Cloud, entry: &Entry, sink: Sink, cancel: &Cancel) -> Result<()> {
-    // Google would otherwise unpack what is stored compressed, and it would not have the size that was listed.
     let mut request = cloud.get(&encode_path(&entry.id));
-    if cloud.place.url.scheme() == "gs" {
-        request = request.header("Accept-Encoding", "gzip")?;
-    }
     if let Some(tag) = &entry.tag {
         request = request.header("If-Match", &format!("\"{tag}\""))?;
     }

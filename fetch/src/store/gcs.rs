@@ -14,7 +14,9 @@ pub const KIND: Kind = Kind {
 };
 
 fn open(url: &Url, access: Access) -> Result<Box<dyn Store>> {
-    let service = Service { defaults: google("devstorage.read_only"), ..Service::default() };
+    // It would otherwise unpack what is stored compressed, which would then have neither the size nor the tag listed.
+    let headers = vec![("Accept-Encoding", "gzip".into())];
+    let service = Service { defaults: google("devstorage.read_only"), headers, ..Service::default() };
     S3::open(Place::new(url)?, "https://storage.googleapis.com", "auto", access, service)
 }
 

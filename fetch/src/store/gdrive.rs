@@ -1,9 +1,11 @@
 //! Google Drive: `gdrive://root/path`, or the id of a folder, a shared drive or a file in place of `root`.
 
+use std::io::Cursor;
 use std::sync::OnceLock;
 
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
+use zip::{ZipArchive, ZipWriter, result::ZipResult};
 
 use super::cloud::{Cloud, OAUTH_MAPPING, OAUTH_SERVER, api_url, micros, require_sign_in};
 use super::gcs::google;
@@ -16,6 +18,8 @@ pub const KIND: Kind =
     Kind { schemes: &["gdrive"], server: &[OAUTH_SERVER], mapping: &[OAUTH_MAPPING, &["service_account_key"]], open };
 
 const FIELDS: &str = "id,name,mimeType,size,createdTime,modifiedTime,sha1Checksum,headRevisionId,driveId,trashed";
+/// Google itself stops at 10 MB.
+const MAX_EXPORT_BYTES: usize = 32 << 20;
 const WORKBOOK: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
 struct Drive {
@@ -120,10 +124,29 @@ impl Remote for Drive {
 
     fn read(&self, entry: &Entry, sink: Sink, cancel: &Cancel) -> Result<()> {
         let file = format!("files/{}", encode(&entry.id));
-        let request = match entry.extension {
-            Some(_) => self.cloud.get(&format!("{file}/export")).param("mimeType", WORKBOOK),
-            None => self.cloud.get(&file).param("alt", "media").param("supportsAllDrives", "true"),
+        if entry.extension.is_none() {
+            let request = self.cloud.get(&file).param("alt", "media").param("supportsAllDrives", "true");
+            let sha1 = entry.tag.as_ref().and_then(|tag| tag.strip_prefix("sha1:"));
+            return self.cloud.download(request, entry, sha1, sink, cancel);
+        }
+        let (request, mut export) = (self.cloud.get(&format!("{file}/export")).param("mimeType", WORKBOOK), Vec::new());
+        let refuse =
+            |fault, why| self.place().error(fault, &format!("the export of sheet \"{}\" is {why}", entry.path));
+        let mut keep = |bytes: &[u8]| {
+            export.extend_from_slice(bytes);
+            if export.len() > MAX_EXPORT_BYTES { Err(refuse(Fault::TooLarge, "too large")) } else { Ok(()) }
         };
-        self.cloud.download(request, entry, entry.tag.as_ref().and_then(|tag| tag.strip_prefix("sha1:")), sink, cancel)
+        self.cloud.download(request, entry, None, &mut keep, cancel)?;
+        sink(&timeless(&export).map_err(|_| refuse(Fault::SourceRefused, "no workbook"))?)
     }
+}
+
+/// Each part of an export has the time at which it was made. Without that, a sheet that was only renamed is seen to have
+/// the content that was loaded before.
+fn timeless(workbook: &[u8]) -> ZipResult<Vec<u8>> {
+    let (mut from, mut to) = (ZipArchive::new(Cursor::new(workbook))?, ZipWriter::new(Cursor::new(Vec::new())));
+    for part in 0..from.len() {
+        to.raw_copy_file_touch(from.by_index_raw(part)?, zip::DateTime::default(), None)?;
+    }
+    Ok(to.finish()?.into_inner())
 }

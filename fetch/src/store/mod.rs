@@ -49,11 +49,14 @@ pub struct Access {
     pub anywhere: bool,
     /// How long a server may stay silent.
     pub timeout: Duration,
+    /// Whether HTTP goes through the proxy that this process's environment names, and with its password.
+    pub uses_proxy: bool,
 }
 
 impl Access {
     /// For a program that reads with the rights of its own user.
-    pub const UNRESTRICTED: Access = Access { connection: None, anywhere: true, timeout: Duration::from_secs(120) };
+    pub const UNRESTRICTED: Access =
+        Access { connection: None, anywhere: true, timeout: Duration::from_secs(120), uses_proxy: true };
 
     pub(crate) fn connection_for(&self, location: &Location) -> Option<&Connection> {
         self.connection.as_ref().filter(|connection| location.is_under(&connection.url))

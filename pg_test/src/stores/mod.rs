@@ -165,6 +165,9 @@ impl Site {
 }
 
 /// The S3 server, with no relay in between.
-pub fn s3_endpoint() -> String {
-    format!("http://127.0.0.1:{}", servers::SEAWEED.port)
+pub fn s3_endpoint(has_tls: bool) -> String {
+    match has_tls {
+        true => format!("https://127.0.0.1:{}", servers::SEAWEED.others[3]),
+        false => format!("http://127.0.0.1:{}", servers::SEAWEED.port),
+    }
 }

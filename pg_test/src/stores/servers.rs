@@ -169,6 +169,8 @@ pub static SEAWEED: LazyLock<Server> = LazyLock::new(|| {
         line += &format!(" -{part}.port={port} -{part}.port.grpc={grpc}");
         port
     });
+    let (ports, keys) = ([&ports[..], &[free_port()]].concat(), &KEYS.folder);
+    line += &format!(" -s3.port.https={} -s3.cert.file={keys}/tls.crt -s3.key.file={keys}/tls.key", ports[4]);
     let arguments: Vec<_> = [weed.to_str().unwrap()].into_iter().chain(line.split(' ')).collect();
     start("seaweedfs", as_ourselves(), &arguments, &ports, || {
         ["lake", "public"].iter().all(|bucket| {

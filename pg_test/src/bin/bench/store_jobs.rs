@@ -16,7 +16,7 @@ impl Bench<'_> {
         site.put("leads.csv", fs::read(&path).unwrap());
         self.target()?;
         self.prepare(site.connection())?;
-        self.prepare(format!("ALTER SERVER site OPTIONS (SET endpoint '{}')", pg_test::stores::s3_endpoint()))?;
+        self.prepare(format!("ALTER SERVER site OPTIONS (SET endpoint '{}')", pg_test::stores::s3_endpoint(false)))?;
         let ways = [
             Way::ours(RELOAD).after(self.pipeline(&quote(&format!("{}leads.csv", site.url)), "")),
             Way::baseline("from disk", RELOAD).after(self.pipeline(&quote(&path), "")),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use pg_test::stores::{AZURE_SAS, PASSWORD};
+use pg_test::stores::{AZURE_SAS, KEYS, PASSWORD, s3_endpoint};
 use pg_test::{Http, Reply};
 
 use super::*;
@@ -28,6 +28,18 @@ fn gzip_members_all_load_and_a_cut_file_none() {
     let [one, two] = ["one", "two"].map(|name| v.one(load(name)).parse::<u32>().unwrap());
     assert_eq!([one, two], [5, 10]);
     v.error(load("cut")).is("ET201");
+}
+
+#[test]
+fn https_needs_a_certificate_that_is_trusted_and_for_the_host() {
+    let v = Visit::to(Kind::S3);
+    (0..40).for_each(|id| _ = v.site.put(&format!("{id}.csv"), row(id, "v")));
+    v.alter_server(&format!("SET endpoint '{}'", s3_endpoint(true)));
+    v.watch("").fails().is("ET103").says(&["certificate", "sslrootcert"]);
+    v.alter_server(&format!("ADD sslrootcert '{}'", KEYS.folder.path("tls.crt")));
+    assert_eq!(v.reload(), "40 inserted");
+    v.alter_server(&format!("SET endpoint '{}'", s3_endpoint(true).replace("127.0.0.1", "localhost")));
+    v.fails().is("ET103").says(&["certificate"]);
 }
 
 #[test]

@@ -66,3 +66,19 @@ fn a_connection_of_any_kind_can_be_tested() {
     again(&url, "OPTIONS (user 'postgres', password 'hunter2')");
     s.error(test).says(&["password"]).hides("hunter2");
 }
+
+#[test]
+fn the_servers_environment_gives_no_key_and_no_proxy_unless_a_superuser_says_so() {
+    let (http, proxy) = (Http::start(), Http::start());
+    let keys = [("AWS_ACCESS_KEY_ID", "own"), ("AWS_SECRET_ACCESS_KEY", "own")];
+    let address = proxy.url("");
+    let variables = [("HTTP_PROXY", &*address), ("NO_PROXY", ""), ("no_proxy", ""), keys[0], keys[1]];
+    let db = Cluster::in_environment(&["fsync=off"], &variables).database();
+    http.reply("*", Reply::status(403));
+    proxy.reply("*", Reply::status(407));
+    db.run(server(&format!("url 's3://b/', endpoint '{}'", http.url(""))));
+    db.error("SELECT etl.test_connection('c')").says(&["403"]);
+    assert_eq!((http.requests()[0].0.header("Authorization"), proxy.requests().len()), (None, 0));
+    db.run("SET etl.use_proxy = on");
+    db.error("SELECT etl.test_connection('c')").says(&["407"]);
+}

@@ -120,14 +120,6 @@ fn a_certificate_must_be_trusted_and_be_for_the_host() {
 }
 
 #[test]
-fn https_verifies_a_certificate_too() {
-    let (v, s) = (Visit::to(Kind::ImplicitFtps), Story::new(KEYED));
-    s.error(format!("SELECT etl.load('{}', 't')", v.site.url.replace("ftps", "https")))
-        .is("ET103")
-        .says(&["certificate"]);
-}
-
-#[test]
 fn ftps_never_falls_back_to_plain_text() {
     let v = Visit::to(Kind::Ftp);
     v.alter_server(&format!("SET url '{}'", v.site.url.replace("ftp:", "ftps:")));

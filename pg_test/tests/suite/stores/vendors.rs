@@ -107,6 +107,14 @@ fn a_google_sheet_is_read_as_a_workbook_and_other_documents_are_left_out() {
     v.site.put("Leads 2.0", WORKBOOK);
     assert_eq!([v.reload(), v.ledger().concat()], ["skipped", "Leads 2.0"]);
 
+    // Renamed, and exported later: each part has its time in two headers.
+    let mut later = WORKBOOK.to_vec();
+    for (mark, offset) in [(b"PK\x03\x04", 10), (b"PK\x01\x02", 12)] {
+        WORKBOOK.windows(4).enumerate().filter(|(_, bytes)| bytes == mark).for_each(|(at, _)| later[at + offset] ^= 1);
+    }
+    v.site.put("Leads 2.0", later).vendor().state().files[2].path = "in/Leads 3.0".into();
+    assert_eq!(v.reload(), "skipped");
+
     v.alter_server("SET url 'gdrive://3'");
     assert_eq!(v.one("SELECT rows_read FROM etl.load('gdrive://3', 'by_id')"), "5");
 }
