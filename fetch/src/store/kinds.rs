@@ -57,15 +57,16 @@ pub fn check_values<'a>(option: impl Fn(&str) -> Option<&'a str>) -> Result<()> 
         })
     };
     let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    let rules: [(&str, &dyn Fn(&str) -> bool, &str); 6] = [
-        ("endpoint", &is_address, "Give an http:// or https:// URL with no user, password or query."),
-        ("token_url", &is_address, "Give an http:// or https:// URL with no user, password or query."),
-        ("region", &is_word, "Give its code, such as eu-west-1."),
-        ("implicit_tls", &|text| ["true", "false"].contains(&text), "Use true or false."),
-        ("client_auth", &|text| ["body", "basic"].contains(&text), "Use body or basic."),
+    type Holds = fn(&str) -> bool;
+    let rules: [(&str, Holds, &str); 6] = [
+        ("endpoint", is_address, "Give an http:// or https:// URL with no user, password or query."),
+        ("token_url", is_address, "Give an http:// or https:// URL with no user, password or query."),
+        ("region", is_word, "Give its code, such as eu-west-1."),
+        ("implicit_tls", |text| ["true", "false"].contains(&text), "Use true or false."),
+        ("client_auth", |text| ["body", "basic"].contains(&text), "Use body or basic."),
         (
             "host_key",
-            &|text| text.contains("SHA256:") || text.contains(" AAAA"),
+            |text| text.contains("SHA256:") || text.contains(" AAAA"),
             "Give a fingerprint, as SHA256:..., or a line of ssh-keyscan.",
         ),
     ];
