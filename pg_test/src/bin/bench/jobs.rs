@@ -21,6 +21,17 @@ pub enum Route {
     Loader,
 }
 
+impl Route {
+    fn said(self) -> &'static str {
+        match self {
+            Route::Csv => "",
+            Route::JsonLines => ", as JSON Lines",
+            Route::Parquet => ", as Parquet",
+            Route::Loader => ", by etl-loader",
+        }
+    }
+}
+
 /// What one job is prepared with.
 pub struct Bench<'a> {
     pub data: &'a Data,
@@ -161,7 +172,7 @@ impl<'a> Bench<'a> {
             let bare = Way::baseline("bare COPY, then key", format!("DROP TABLE IF EXISTS leads; {bare}"));
             ways.push(Way { side: Side::Reference, ..bare });
         }
-        self.job("first load", goal, ways)
+        self.job(&format!("first load{}", route.said()), goal, ways)
     }
 
     /// Loads every lead through the pipeline, then puts `next` at the same path.
@@ -177,7 +188,7 @@ impl<'a> Bench<'a> {
         let path = self.loaded_then(route, content)?;
         let mut ways = vec![self.with_etl(route, &path)];
         ways.extend(self.by_hand(route, &path, ""));
-        self.job(title, goal, ways)
+        self.job(&format!("{title}{}", route.said()), goal, ways)
     }
 
     pub fn same_file(self) -> Prepared {
@@ -233,6 +244,11 @@ impl<'a> Bench<'a> {
             Way::ours(format!("{insert} {sum}")).after(self.latest_view_of_raw()),
             Way::baseline("REFRESH", format!("{insert} REFRESH MATERIALIZED VIEW latest; {sum}")).after(format!(
                 "CREATE MATERIALIZED VIEW latest AS SELECT DISTINCT ON ({key}) * FROM raw ORDER BY {key}, updated_at DESC"
+            )),
+            // What is left if keeping the view current costs nothing.
+            Way::new(Side::Reference, "INSERT and sum alone", Work::Sql(vec![format!("{insert} {sum}")])).after(format!(
+                "CREATE TABLE latest AS SELECT DISTINCT ON ({key}) * FROM (TABLE raw UNION ALL TABLE delta) r \
+                 ORDER BY {key}, updated_at DESC"
             )),
         ];
         Ok(Job { result: "latest", ..self.job("add to three versions of each lead, sum the latest", 20.0, ways)? })

@@ -3,6 +3,7 @@
 //! It exits non-zero if a job fails or two ways leave different rows. A missed goal is only shown.
 
 mod by_hand;
+mod chart;
 mod data;
 mod extra_jobs;
 mod features;

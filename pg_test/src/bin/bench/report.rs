@@ -2,8 +2,9 @@
 
 use std::process::ExitCode;
 
-use pg_test::Db;
+use pg_test::{Db, built};
 
+use crate::chart::{self, Bar};
 use crate::measure::{Figures, Way, Work, best_baseline};
 
 const MB: u64 = 1 << 20;
@@ -12,6 +13,7 @@ const MB: u64 = 1 << 20;
 pub struct Report {
     memory_bound: u64,
     summary: Vec<String>,
+    bars: Vec<Bar>,
     failed: bool,
 }
 
@@ -62,6 +64,12 @@ impl Report {
             _ if !faults.is_empty() => faults.join(", "),
             (Some(ours), Some(baseline)) => {
                 let ratio = baseline / ours;
+                // The chart's caption says what the brackets do.
+                if let (Some(goal), Some((row, rest))) = (goal, label.split_once(" (leads, 1000000 rows, tuned)"))
+                    && row.parse::<u8>().is_ok()
+                {
+                    self.bars.push(Bar { label: format!("{row}.{rest}"), ratio, goal });
+                }
                 let goal = goal.map(|goal| format!("goal {goal:.2}: {}", if ratio >= goal { "met" } else { "MISSED" }));
                 format!("{ours:>7.3} s {ratio:>7.2} x  {}", goal.unwrap_or_default())
             }
@@ -78,6 +86,12 @@ impl Report {
     pub fn finish(self) -> ExitCode {
         if self.summary.len() > 1 {
             println!("\npg_etl's time, and how many times faster than the baseline:\n{}", self.summary.join("\n"));
+        }
+        if self.bars.len() > 1 {
+            let path = built("speed.svg");
+            std::fs::write(&path, chart::svg(&self.bars).expect("a string takes any text"))
+                .expect("the build's folder");
+            println!("\nThe chart is {}.", path.display());
         }
         if self.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }
