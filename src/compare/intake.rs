@@ -158,9 +158,9 @@ impl Intake<'_> {
             _ if self.meets_no_stored_row() => {
                 Straight::begin(merge, self.history, rows).map_or(Route::Plain, |load| Route::Straight(load.into()))
             }
-            Some(hasher) => {
-                Route::Sieve(Sieve::new(merge, hasher, self.scope.as_ref().unwrap_or(&Scope::whole_table()))?.into())
-            }
+            Some(hasher) => Route::Sieve(
+                Sieve::new(merge, self.history, hasher, self.scope.as_ref().unwrap_or(&Scope::whole_table()))?.into(),
+            ),
             None => Route::Plain,
         };
         if matches!(self.route, Route::Plain) {
@@ -255,7 +255,7 @@ impl Sink for Intake<'_> {
         self.rows += 1;
         self.route(&row);
         self.spare = recycle(row);
-        Ok(())
+        if let Route::Sieve(sieve) = &self.route { sieve.check() } else { Ok(()) }
     }
 
     fn reject(&mut self, reject: Reject, readable: Option<&[Val]>) -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! `intake` takes the rows, and gets rid of as many as it can by a shortcut. `verdicts` judges the rest in plain SQL.
 
+mod changed;
 mod guards;
 mod hashing;
 mod intake;

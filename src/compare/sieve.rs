@@ -11,9 +11,11 @@ use etl_fetch::Result;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
+use super::changed::Changed;
 use super::scope::Scope;
 use super::{KeyHasher, Merge, RowHasher};
-use crate::pg::{self, Spool, TempFile, Val, recycle};
+use crate::history::History;
+use crate::pg::{self, Spool, TempFile, Val};
 use crate::statements;
 
 const SHARDS: usize = 256;
@@ -39,11 +41,8 @@ pub struct Sieve<'a> {
     tables: indexmap::IndexSet<i64>,
     wave: Wave,
     later: Option<Later>,
-    /// Rows that differ from the stored row of their key, with its place. `None` where SQL is to judge them all.
-    changed: Option<Spool>,
-    /// Whether a key in `changed` came again.
-    has_repeats: bool,
-    spare: Vec<Val<'static>>,
+    /// `None` where SQL is to judge all rows that differ.
+    changed: Option<Changed<'a>>,
 }
 
 #[derive(Default)]
@@ -71,7 +70,7 @@ fn shard(key: u64) -> usize {
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(merge: Merge<'a>, key: KeyHasher, scope: &Scope) -> Result<Self> {
+    pub fn new(merge: Merge<'a>, history: &'a History, key: KeyHasher, scope: &Scope) -> Result<Self> {
         let (layout, room) = (merge.layout, pg::memory_budget() / BYTES_PER_ROW);
         let compared = layout.compared();
         let hasher = Hashers { key, rows: [(); 2].map(|()| RowHasher::random(compared.len())) };
@@ -98,17 +97,7 @@ impl<'a> Sieve<'a> {
             later.load(0, &mut prints)?;
         }
         let wave = Wave::new(prints, !layout.key.is_empty());
-        Ok(Self {
-            merge,
-            hasher,
-            compared,
-            tables,
-            wave,
-            later,
-            changed: crate::write::can_update_directly(merge).then(|| layout.spool()),
-            has_repeats: false,
-            spare: Vec::new(),
-        })
+        Ok(Self { merge, hasher, compared, tables, wave, later, changed: Changed::new(merge, history) })
     }
 
     pub fn has_stored_rows(&self) -> bool {
@@ -143,24 +132,28 @@ impl<'a> Sieve<'a> {
             (State::Dropped, true) => self.merge.run.count(|counts| counts.duplicates += 1),
             (State::Dropped | State::PassedAfterDrop, _) => {
                 *state = State::PassedAfterDrop;
-                self.spare =
-                    push_with(passed, row, layout.follows_same(), &[Val::word(1)], std::mem::take(&mut self.spare));
+                passed.push_both(&row[..layout.follows_same()], &[Val::word(1)]);
             }
             (State::Unseen, false) if let Some(changed) = &mut self.changed => {
                 *state = State::Passed;
-                let place = self.wave.prints[at][2].to_le_bytes();
-                let extras = [Val::NULL, Val::fixed(&place[..6])];
-                self.spare = push_with(changed, row, layout.follows_same(), &extras, std::mem::take(&mut self.spare));
+                changed.take(row, Val::fixed(&self.wave.prints[at][2].to_le_bytes()[..6]), passed);
             }
             (State::Unseen | State::Passed, _) => {
-                self.has_repeats |= *state == State::Passed;
+                self.changed.iter_mut().for_each(|changed| changed.has_repeats = true);
                 *state = State::Passed;
                 passed.push(row);
             }
         }
     }
 
-    /// Gives the rows that are each the only one of a stored key, and differ. Adds to `missing`, if given, the stored rows that matched no incoming row and none of `present`.
+    /// Fails if the run has to start over.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.changed.as_ref().map_or(Ok(()), Changed::check)
+    }
+
+    /// Gives what `Changed` has left to write. Adds to `missing`, if given, the stored rows that matched no incoming row
+    /// and none of `present`.
     pub fn finish(
         mut self,
         passed: &mut Spool,
@@ -180,10 +173,7 @@ impl<'a> Sieve<'a> {
             self.wave = Wave::new(prints, !self.merge.layout.key.is_empty());
             rows.for_each(|row| self.sift(row, passed));
         }
-        if let Some(changed) = self.changed.take_if(|_| self.has_repeats) {
-            changed.for_each(|row| passed.push(&row[..self.merge.layout.follows_same()]));
-        }
-        Ok(self.changed)
+        self.changed.map_or(Ok(None), |changed| changed.finish(passed))
     }
 
     fn list_missing(&mut self, present: &Spool, missing: &mut Spool) -> Result<()> {
@@ -198,15 +188,6 @@ impl<'a> Sieve<'a> {
         }
         Ok(())
     }
-}
-
-/// Pushes the first `length` values of `row`, and then `extras`. `spare` is room to put them together, and is given back.
-fn push_with(spool: &mut Spool, row: &[Val], length: usize, extras: &[Val], spare: Vec<Val>) -> Vec<Val<'static>> {
-    let mut whole = recycle(spare);
-    whole.extend_from_slice(&row[..length]);
-    whole.extend_from_slice(extras);
-    spool.push(&whole);
-    recycle(whole)
 }
 
 struct Hashers {

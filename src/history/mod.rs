@@ -91,7 +91,7 @@ impl History {
         self.description.is_some()
     }
 
-    /// For rows that are written outside `record`. Whoever fails meanwhile must give up the attempt.
+    /// Whoever fails while it is in use must roll back: by `attempt`, or by giving up the history.
     pub fn recorder(&self, change: Change) -> Recorder<'_> {
         let store = move |rows: &[u8]| {
             versions::add_piece(self.run_id, self.pieces.replace(self.pieces.get() + 1), change, rows)
@@ -100,16 +100,20 @@ impl History {
         Recorder { history: self, change, packer }
     }
 
-    /// Runs one statement, in a subtransaction. It gives the sink each row that it writes.
-    pub fn record(&self, change: Change, statement: impl FnOnce(RowSink) -> Result<()>) -> Result<()> {
+    /// In a subtransaction, with which what is recorded is rolled back.
+    pub fn attempt(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let sum = self.digest.get();
-        let outcome = pg::attempt(|| {
+        pg::attempt(work).inspect_err(|_| self.digest.set(sum))
+    }
+
+    /// Attempts one statement, which gives the sink each row that it writes.
+    pub fn record(&self, change: Change, statement: impl FnOnce(RowSink) -> Result<()>) -> Result<()> {
+        self.attempt(|| {
             let mut recorder = self.recorder(change);
             statement(&mut pg::infallible(|images| recorder.push(images)))?;
             recorder.finish();
             Ok(())
-        });
-        outcome.inspect_err(|_| self.digest.set(sum))
+        })
     }
 
     pub fn description(&self) -> Option<Description> {

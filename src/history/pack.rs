@@ -5,9 +5,12 @@
 //! the value that the first row has. All numbers are little-endian. Types whose stored form
 //! holds no OID and no text are kept in that form; all others as their text, in UTF-8.
 
-use etl_fetch::{Fault, Result};
+use std::sync::Arc;
 
-use crate::pg::{self, Block, Codec, Column, RowSink, Val, oid};
+use etl_fetch::{Fault, Result};
+use lz4_flex::{compress_prepend_size, decompress_size_prepended};
+
+use crate::pg::{self, Block, Codec, Column, RowSink, Val, Worker, oid};
 
 const PIECE: usize = 1 << 20;
 
@@ -43,12 +46,14 @@ pub struct Packer<F> {
     forms: Vec<Form>,
     is_utf8: bool,
     bytes: Vec<u8>,
+    /// Gives the piece before, which a thread compresses meanwhile.
+    earlier: Option<Box<dyn FnOnce() -> Vec<u8>>>,
     store: F,
 }
 
 impl<F: FnMut(&[u8])> Packer<F> {
     pub fn new(columns: &[Column], store: F) -> Self {
-        Self { forms: forms(columns), is_utf8: pg::is_utf8_database(), bytes: Vec::new(), store }
+        Self { forms: forms(columns), is_utf8: pg::is_utf8_database(), bytes: Vec::new(), earlier: None, store }
     }
 
     /// One row, or several that are to stay in one piece.
@@ -80,13 +85,18 @@ impl<F: FnMut(&[u8])> Packer<F> {
     }
 
     fn flush(&mut self) {
-        (self.store)(&lz4_flex::compress_prepend_size(&self.bytes));
-        self.bytes.clear();
+        let bytes = Arc::new(std::mem::replace(&mut self.bytes, Vec::with_capacity(PIECE + PIECE / 8)));
+        let theirs = bytes.clone();
+        let worker = Worker::start(1, move |hand_over, _| hand_over(compress_prepend_size(&theirs)));
+        let piece = move || worker.and_then(|worker| worker.next()).ok().flatten();
+        let earlier = self.earlier.replace(Box::new(move || piece().unwrap_or_else(|| compress_prepend_size(&bytes))));
+        earlier.into_iter().for_each(|piece| (self.store)(&piece()));
     }
 
     pub fn finish(mut self) {
+        self.earlier.into_iter().for_each(|piece| (self.store)(&piece()));
         if !self.bytes.is_empty() {
-            self.flush();
+            (self.store)(&compress_prepend_size(&self.bytes));
         }
     }
 }
@@ -101,7 +111,7 @@ impl Unpacker {
     /// Gives `together` rows at a time, as one.
     pub fn each(&self, piece: &[u8], together: usize, sink: RowSink) -> Result<()> {
         let damaged = || Fault::Postgres(*b"XX001").error("stored rows of pg_etl are damaged");
-        let bytes = lz4_flex::decompress_size_prepended(piece).map_err(|_| damaged())?;
+        let bytes = decompress_size_prepended(piece).map_err(|_| damaged())?;
         let (mut rest, mut row) = (&bytes[..], Block::default());
         while !rest.is_empty() {
             row.reset(self.0.len() * together);

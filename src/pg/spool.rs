@@ -52,8 +52,13 @@ impl Spool {
 
     /// The values are of the columns' types. Those that the row lacks at its end are NULL.
     pub fn push(&mut self, row: &[Val]) {
+        self.push_both(row, &[]);
+    }
+
+    /// One row, in two parts.
+    pub fn push_both(&mut self, start: &[Val], end: &[Val]) {
         // SAFETY: store and descriptor last as long as `self`.
-        unsafe { self.datums.put(row, self.desc, self.store) };
+        unsafe { self.datums.put(start.iter().chain(end), self.desc, self.store) };
         self.rows += 1;
     }
 
@@ -118,17 +123,22 @@ pub(super) struct Datums {
 impl Datums {
     /// # Safety
     /// `store` holds rows of `desc`, and both are valid.
-    pub unsafe fn put(&mut self, row: &[Val], desc: pg_sys::TupleDesc, store: *mut pg_sys::Tuplestorestate) {
+    pub unsafe fn put<'a>(
+        &mut self,
+        row: impl IntoIterator<Item = &'a Val<'a>>,
+        desc: pg_sys::TupleDesc,
+        store: *mut pg_sys::Tuplestorestate,
+    ) {
         // SAFETY: the caller's promise. No word is taken for a pointer, and the arrays are as long as the descriptor.
         unsafe {
-            let attributes = attributes(desc);
-            assert!(row.iter().zip(attributes).all(|(val, a)| val.is_null() || val.is_word() == a.attbyval));
-            self.values.clear();
-            self.values.extend(row.iter().map(|val| val.datum()));
+            let (attributes, mut row) = (attributes(desc), row.into_iter());
             self.values.resize(attributes.len(), 0.into());
-            self.nulls.clear();
-            self.nulls.extend(row.iter().map(|val| val.is_null()));
             self.nulls.resize(attributes.len(), true);
+            for ((attribute, value), is_null) in attributes.iter().zip(&mut self.values).zip(&mut self.nulls) {
+                let val = row.next().unwrap_or(&Val::NULL);
+                assert!(val.is_null() || val.is_word() == attribute.attbyval);
+                (*value, *is_null) = (val.datum(), val.is_null());
+            }
             pg_sys::tuplestore_putvalues(store, desc, self.values.as_mut_ptr(), self.nulls.as_mut_ptr());
         }
     }

@@ -56,6 +56,8 @@ impl Counts {
 pub enum Again {
     /// Survey all rows before any is loaded.
     Thoroughly,
+    /// Write no row before all are read.
+    Plainly,
     /// Without these parts.
     SetAside(Vec<(u32, Error)>),
     /// With these files of earlier runs, which share a partition with a new one.
@@ -75,6 +77,7 @@ pub fn run(spec: &Spec, request: &Request) -> Result<Report> {
             });
             match (outcome, retry.again.take()) {
                 (Err(_), Some(Again::Thoroughly)) => is_thorough = true,
+                (Err(_), Some(Again::Plainly)) => is_plain = true,
                 (Err(_), Some(Again::SetAside(parts))) => fetch.set_aside(start, parts)?,
                 (Err(_), Some(Again::WithContext(paths))) => fetch.add_context(start, paths)?,
                 // The plain path finds the row at fault, or that a later row of its key makes up for it.

@@ -3,7 +3,7 @@
 use etl_fetch::Result;
 
 use crate::compare::Merge;
-use crate::history::{Change, History};
+use crate::history::{Change, History, Recorder};
 use crate::pg::{DirectInsert, DirectUpdate, RowSink, Spool, Val, oid, recycle};
 use crate::settings;
 use crate::spec::Mode;
@@ -34,38 +34,62 @@ pub fn can_update_directly(Merge { run, table, layout, .. }: Merge) -> bool {
     settings::fast_paths() && replaces && table.is_plain && table.may_update && layout.numbers().is_some()
 }
 
-/// `rows` have the places of those that they replace. Gives the ones that it has not written, being in doubt.
-pub fn update(Merge { table, layout, .. }: Merge, history: &History, rows: &Spool) -> Result<Spool> {
-    let (numbers, unplaced) = (layout.numbers().expect("checked"), layout.follows_same());
-    let (mut doubtful, mut spare) = (layout.spool(), Vec::new());
-    let outcome = history.record(Change::Update, |record| {
-        let mut target = DirectUpdate::new(table.oid, &numbers);
-        rows.each(&mut |row| {
-            let approve = |stored: &[Val]| {
-                let stored = |at: usize| stored[numbers[at] as usize - 1];
-                let rank = |val: Val| (!val.is_null()).then(|| val.int());
-                layout.key.iter().all(|&at| row[at].is_same(stored(at)))
-                    && layout.order.is_none_or(|at| rank(row[at]) >= rank(stored(at)))
-            };
-            let written = |before: &[Val], after: &[Val]| {
-                let mut images = recycle(std::mem::take(&mut spare));
-                for whole in [before, after] {
-                    images.extend(table.columns.iter().map(|stored| whole[stored.number as usize - 1]));
-                }
-                let recorded = record(&images);
-                spare = recycle(images);
-                recorded
-            };
-            target.update(row[unplaced + 1], row, approve, written).unwrap_or_else(|| {
-                doubtful.push(row);
-                Ok(())
-            })
-        })?;
-        target.finish();
+pub struct Updater<'a> {
+    merge: Merge<'a>,
+    target: DirectUpdate,
+    numbers: Vec<i16>,
+    recorder: Recorder<'a>,
+    spare: Vec<Val<'static>>,
+}
+
+impl<'a> Updater<'a> {
+    pub fn new(merge: Merge<'a>, history: &'a History) -> Self {
+        let (numbers, recorder) = (merge.layout.numbers().expect("checked"), history.recorder(Change::Update));
+        Self { merge, target: DirectUpdate::new(merge.table.oid, &numbers), numbers, recorder, spare: Vec::new() }
+    }
+
+    /// `tid` is the place of the row to replace. Writes nothing, and says so, where it is in doubt.
+    pub fn update(&mut self, row: &[Val], tid: Val) -> bool {
+        let Merge { table, layout, .. } = self.merge;
+        let approve = |stored: &[Val]| {
+            let stored = |at: usize| stored[self.numbers[at] as usize - 1];
+            let rank = |val: Val| (!val.is_null()).then(|| val.int());
+            layout.key.iter().all(|&at| row[at].is_same(stored(at)))
+                && layout.order.is_none_or(|at| rank(row[at]) >= rank(stored(at)))
+        };
+        let written = |before: &[Val], after: &[Val]| {
+            let mut images = recycle(std::mem::take(&mut self.spare));
+            for whole in [before, after] {
+                images.extend(table.columns.iter().map(|stored| whole[stored.number as usize - 1]));
+            }
+            self.recorder.push(&images);
+            self.spare = recycle(images);
+        };
+        self.target.update(tid, row, approve, written).is_some()
+    }
+
+    /// Whoever does not call this must roll back.
+    pub fn finish(self) {
+        self.target.finish();
+        self.recorder.finish();
+    }
+}
+
+/// `rows` have the places of those that they replace. Gives the ones in doubt, which are all if one breaks a rule of the
+/// table: SQL finds which.
+pub fn update(merge: Merge, history: &History, rows: &Spool) -> Result<Spool> {
+    let mut doubtful = merge.layout.spool();
+    let outcome = history.attempt(|| {
+        let (mut updater, tid) = (Updater::new(merge, history), merge.layout.follows_same() + 1);
+        rows.for_each(|row| {
+            if !updater.update(row, row[tid]) {
+                doubtful.push(row)
+            }
+        });
+        updater.finish();
         Ok(())
     });
     match outcome {
-        // SQL finds the row at fault.
         Err(error) if error.fault.is_about_a_row() => rows.filter(|_| Ok(true)),
         other => other.map(|()| doubtful),
     }

@@ -14,7 +14,7 @@ use crate::history::{Change, History};
 use crate::pg::{Spool, sql};
 use crate::target::Role;
 use crate::{rejects, settings, statements};
-pub use direct::{can_update_directly, direct_insert_columns};
+pub use direct::{Updater, can_update_directly, direct_insert_columns};
 
 const MOST_ROUNDS: u32 = 50;
 

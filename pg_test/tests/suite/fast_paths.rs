@@ -199,6 +199,26 @@ fn appends_agree_and_can_be_undone() {
 }
 
 #[test]
+fn many_changes_agree_whatever_comes_last() {
+    const ROWS: usize = 22_000;
+    for last in ["", "1,old,1\n", "2,newer,3\n", "3,older,0\n", "0,bad,2\n"] {
+        let setup = format!(
+            "CREATE TABLE t (id int PRIMARY KEY, v text CHECK (v <> 'bad'), at int); \
+             INSERT INTO t SELECT id, 'old', CASE id WHEN 21000 THEN 9 ELSE 1 END FROM generate_series(0, {ROWS}) id"
+        );
+        let [fast, slow] = twins(&setup, "order_by => 'at', max_rejects => 1").map(|s| {
+            let before = s.t();
+            let after = (s.put(csv("id,v,at", ROWS, |id| format!("{id},{id:0>60},2")) + last).reload(), s.t());
+            s.run("SELECT etl.undo(max(run_id)) FROM etl.runs");
+            assert!(s.t() == before, "undone after {last}");
+            after
+        });
+        assert_eq!(fast.0, slow.0, "{last}");
+        assert!(fast.1 == slow.1 && fast.0.starts_with("21999 updated, 1 stale"), "{last}");
+    }
+}
+
+#[test]
 fn loose_keys_agree() {
     let spellings = ["a{}é", "A{}É", "a {}é", " A{}\té ", "a{}\u{2003}é", "\u{212a}{}", "k{}", "K {}"];
     for (seed, key_match) in (0..).zip(["ignore_case", "ignore_space", "ignore_case_and_space"]) {
