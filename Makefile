@@ -54,7 +54,7 @@ loader: packages
 demo: build
 	@scripts/cluster.sh scripts/demo.sh
 
-test: test-packages $(if $(T),$(if $(findstring stores,$(T)),store-servers),store-servers) extension $(if $(T),$(if $(findstring loader,$(T))$(findstring stores,$(T)),loader),loader)
+test: test-packages $(if $(T),$(if $(findstring stores,$(T)),store-servers),store-servers) extension $(if $(T),$(if $(findstring loader,$(T))$(findstring stores,$(T))$(findstring soak,$(T)),loader),loader)
 	$(if $(T),,cargo test -p etl-fetch -p etl-loader)
 	cargo test -p pg_test --test suite -- $(T)
 
@@ -70,7 +70,7 @@ install: build
 bench: $(if $(ROW),$(if $(filter s3 latency all,$(ROW)),store-servers),store-servers) extension $(if $(ROW),$(if $(filter 12 bridge all,$(ROW)),loader),loader)
 	cargo run --release -p pg_test --bin bench
 
-soak: test-packages extension
+soak: test-packages extension loader
 	ROUNDS=$(or $(ROUNDS),1000) RUNS=$(or $(RUNS),10000) cargo test -p pg_test --test suite -- --nocapture $(or $(T),soak:: endurance::)
 
 freeze:

@@ -38,11 +38,11 @@ END $$;
 CREATE EVENT TRIGGER etl_forget_dropped_targets ON sql_drop EXECUTE FUNCTION etl._forget_dropped_targets();
 ALTER EVENT TRIGGER etl_forget_dropped_targets ENABLE ALWAYS;
 
-CREATE FUNCTION etl._record_run(run json) RETURNS void LANGUAGE sql
-BEGIN ATOMIC
+CREATE FUNCTION etl._record_run(run json) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
     INSERT INTO etl._runs SELECT * FROM json_populate_record(NULL::etl._runs, run);
-    SELECT pg_notify('etl_runs', json_build_object('run_id', run -> 'run_id', 'status', run -> 'status')::text);
-END;
+    PERFORM pg_notify('etl_runs', json_build_object('run_id', run -> 'run_id', 'status', run -> 'status')::text);
+END $$;
 
 CREATE FUNCTION etl._remembers_source(pipeline bigint) RETURNS boolean LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM etl._files WHERE pipeline_id = pipeline AND status = 'loaded')

@@ -131,7 +131,7 @@ pub fn announce(start: &Start, report: &mut Report) -> Result<()> {
     if report.counts.changed() && !start.request.dry_run {
         // REFRESH restricts itself, and cannot work under a restriction that is there already.
         let refresh =
-            sql("SELECT etl._refresh_latest_views($1::pg_catalog.regclass)").arg(qualified(&start.spec.target));
+            sql("SELECT etl._refresh_latest_views($1::pg_catalog.regclass)").fixed().arg(qualified(&start.spec.target));
         pg::as_role(start.spec.owner, false, || refresh.run());
         dashboard::refresh_all(start.spec)?;
         schedules::wake_watchers(start.id);

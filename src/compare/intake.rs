@@ -146,6 +146,12 @@ impl Intake<'_> {
         }
     }
 
+    /// Then the sieve would let every row pass.
+    fn is_vacant(&self) -> bool {
+        !self.merge.layout.partition.is_empty()
+            && matches!(&self.route, Route::Sieve(sieve) if !sieve.has_stored_rows())
+    }
+
     fn decide_if_due(&mut self) -> Result<()> {
         let rows = self.passed.len().max(self.expected_rows);
         if !matches!(self.route, Route::Undecided(threshold) if rows >= threshold) {
@@ -163,7 +169,7 @@ impl Intake<'_> {
             ),
             None => Route::Plain,
         };
-        if matches!(self.route, Route::Plain) {
+        if matches!(self.route, Route::Plain) || self.is_vacant() {
             return Ok(());
         }
         std::mem::replace(&mut self.passed, layout.spool()).each(&mut |row| {
@@ -192,6 +198,7 @@ impl Intake<'_> {
 
     fn finish(mut self) -> Result<Sifted> {
         self.decide_if_due()?;
+        let is_vacant = self.is_vacant();
         let Intake { merge, route, mut passed, present, scope, .. } = self;
         let (Merge { run, table, layout, .. }, mut missing) = (merge, merge.layout.spool());
         let is_unsure = scope.is_some() && !self.history.was_empty && run.rejects.borrow().has_unreadable_key;
@@ -204,8 +211,6 @@ impl Intake<'_> {
         }
         let complete = scope.as_ref().filter(|_| !is_unsure && !self.history.was_empty);
         let is_first_load = matches!(route, Route::Straight(_));
-        let is_vacant =
-            !layout.partition.is_empty() && matches!(&route, Route::Sieve(sieve) if !sieve.has_stored_rows());
         let mut changed = None;
         match (route, complete) {
             (Route::Straight(load), _) => load.finish(),

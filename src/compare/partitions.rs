@@ -16,7 +16,7 @@ pub fn select(merge: Merge, mut rows: Spool) -> Result<(Spool, Scope)> {
     let Merge { run, layout, .. } = merge;
     let range = [run.request.since.clone(), run.request.until.clone()];
     let (first, column) = (layout.partition[0], &layout.fields[layout.partition[0]].column);
-    if run.request.is_ranged() {
+    if run.request.is_ranged() && !run.is_within_range.get() {
         let within = format!(
             "SELECT * FROM incoming i WHERE {}",
             statements::in_range(&statements::incoming(first), column, true)

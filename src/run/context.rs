@@ -42,6 +42,8 @@ pub struct Run<'a> {
     pub is_plain: bool,
     /// Whether a range left out some rows of the parts.
     pub is_partial: Cell<bool>,
+    /// Whether the source has itself left out the rows that are not in the range of `partition_by`.
+    pub is_within_range: Cell<bool>,
     pub counts: Cell<Counts>,
     pub rejects: RefCell<Rejects>,
     pub learned: RefCell<Learned>,
@@ -77,7 +79,7 @@ impl Start<'_> {
     pub fn time(&self, text: &Option<String>) -> Option<DateTime<Utc>> {
         let finite =
             "SELECT least(greatest($1::timestamptz, '0001-01-02 00:00+00'), '9999-12-30 00:00+00') AT TIME ZONE 'UTC'";
-        text.as_ref().map(|text| sql(finite).arg(text).value::<chrono::NaiveDateTime>().and_utc())
+        text.as_ref().map(|text| sql(finite).fixed().arg(text).value::<chrono::NaiveDateTime>().and_utc())
     }
 }
 
@@ -90,6 +92,7 @@ impl<'a> Run<'a> {
             is_thorough: false,
             is_plain: false,
             is_partial: Cell::new(false),
+            is_within_range: Cell::new(false),
             counts: Cell::default(),
             rejects: RefCell::new(Rejects::new()),
             learned: RefCell::new(start.spec.learned.clone()),

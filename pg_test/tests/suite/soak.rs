@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
+use pg_test::stores::{self, Mishap, Site};
 use pg_test::{Cluster, Db, Folder, Http, Pending, Reply, Rng, eventually};
 
+use crate::loader_watch::Watcher;
 use crate::schedules::{RUN_DUE, fell_due, schedule, status, wait_until};
 use crate::sync::{connect, other_cluster};
 
@@ -27,7 +29,12 @@ enum Kind {
     Url,
     Local,
     Remote,
+    Store,
+    /// A folder that `etl-loader watch` serves.
+    Loader,
 }
+
+const KINDS: [Kind; 6] = [Kind::Folder, Kind::Url, Kind::Local, Kind::Remote, Kind::Store, Kind::Loader];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Blow {
@@ -52,11 +59,21 @@ struct Case {
     kind: Kind,
     mode: &'static str,
     folder: Folder,
+    site: Option<Site>,
     source: Rows,
     /// What the table is to hold.
     model: Rows,
     /// Counts the rows ever written.
     rev: u32,
+}
+
+impl Case {
+    fn put(&self, name: &str, content: String) {
+        match &self.site {
+            Some(site) => _ = site.put(name, content),
+            None => _ = self.folder.write(name, content),
+        }
+    }
 }
 
 struct Soak {
@@ -73,9 +90,17 @@ impl Soak {
     fn begin(&mut self, kind: Kind, mode: &'static str, round: u64) -> Case {
         let (name, folder) = (format!("{mode}_{round}"), self.db.folder());
         let is_whole = mode.starts_with("replace");
+        let pick = if is_whole { "newest" } else { "all" };
+        let site = (kind == Kind::Store).then(|| Site::new(stores::Kind::Dropbox, &self.cluster));
         let source = match kind {
-            Kind::Folder if is_whole => format!("etl.files('{folder}', pick => 'newest')"),
-            Kind::Folder => format!("'{folder}'"),
+            Kind::Folder | Kind::Loader => {
+                format!("etl.files('{folder}', pick => '{pick}', via_loader => {})", kind == Kind::Loader)
+            }
+            Kind::Store => {
+                let site = site.as_ref().unwrap();
+                self.db.run(site.connection().replace("SERVER site", &format!("SERVER {name}")));
+                format!("etl.files('{}', pick => '{pick}', connection => '{name}')", site.url)
+            }
             Kind::Url => format!("'{}'", self.http.url(&format!("/{name}.csv"))),
             Kind::Local | Kind::Remote => {
                 self.database_of(kind).run(format!("CREATE TABLE s_{name} ({COLUMNS})"));
@@ -95,7 +120,7 @@ impl Soak {
         }
         self.db.run(format!("SELECT etl.create_pipeline('{name}', {source}, '{name}', mode => '{mode}'{options})"));
         schedule(&self.db, &name, "");
-        Case { name, kind, mode, folder, source: Rows::new(), model: Rows::new(), rev: 0 }
+        Case { name, kind, mode, folder, site, source: Rows::new(), model: Rows::new(), rev: 0 }
     }
 
     fn database_of(&self, kind: Kind) -> &Db {
@@ -119,11 +144,13 @@ impl Soak {
             _ => case.source.clone(),
         };
         match case.kind {
-            Kind::Folder if is_whole => drop(case.folder.write(&format!("{:07}.csv", case.rev), self.whole(case))),
-            Kind::Folder => {
+            Kind::Folder | Kind::Store | Kind::Loader if is_whole => {
+                case.put(&format!("{:07}.csv", case.rev), self.whole(case))
+            }
+            Kind::Folder | Kind::Store | Kind::Loader => {
                 let lines: Vec<_> = delta.values().map(String::as_str).collect();
                 for (number, lines) in lines.chunks(lines.len().div_ceil(3)).enumerate() {
-                    case.folder.write(&format!("{:07}_{number}.csv", case.rev), HEADER.to_owned() + &lines.concat());
+                    case.put(&format!("{:07}_{number}.csv", case.rev), HEADER.to_owned() + &lines.concat());
                 }
             }
             Kind::Url => self.serve(case),
@@ -171,7 +198,7 @@ impl Soak {
         }
     }
 
-    fn strike(&mut self, blow: Blow, case: &Case, runners: &[Db]) {
+    fn strike(&mut self, blow: Blow, case: &Case, runners: &[Db], loader: &mut Option<Watcher>) {
         let is_ours = "(backend_type = 'pg_etl' AND pid IN (SELECT pid FROM etl.status) OR pid = ANY (ARRAY";
         let pids: Vec<_> = runners.iter().map(|runner| runner.pid).collect();
         let signal = |function: &str| {
@@ -191,9 +218,14 @@ impl Soak {
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'pg_etl' AND datname = current_database()",
             ),
             (Blow::CutSource, Kind::Folder) => std::fs::rename(case.folder.to_string(), format!("{}.away", case.folder)).unwrap(),
+            (Blow::CutSource, Kind::Loader) => *loader = None,
             // These lie in wait from before the runs.
-            (Blow::CutSource, Kind::Url) | (Blow::FillTemp, _) => {}
+            (Blow::CutSource, Kind::Url | Kind::Store) | (Blow::FillTemp, _) => {}
         }
+    }
+
+    fn loader_for(&self, case: &Case) -> Option<Watcher> {
+        (case.kind == Kind::Loader).then(|| Watcher::start(&self.db, &["--allow", &case.folder.to_string()]))
     }
 
     /// Gives whether the blow cut a run short.
@@ -214,22 +246,27 @@ impl Soak {
         } else if (blow, case.kind) == (Blow::CutSource, Kind::Url) {
             let whole = self.whole(case);
             self.http.reply(&format!("/{name}.csv"), Reply::ok(&whole).cut_after(self.rng.usize(..whole.len())));
+        } else if let Some(site) = case.site.as_ref().filter(|_| blow == Blow::CutSource) {
+            site.relay.after(self.rng.usize(..30 * rows as usize), Mishap::Cut);
         }
+        let mut loader = self.loader_for(case);
         let runs: Vec<_> = runners.iter().zip(&calls).map(|(runner, call)| runner.spawn(&call.0)).collect();
         let span = &mut self.spans[usize::from(is_large || case.source.len() > 5000)];
         sleep(Duration::from_secs_f64(self.rng.f64() * *span));
         *span *= if runs.iter().all(Pending::is_finished) { 0.7 } else { 1.04 };
-        self.strike(blow, case, &runners);
+        self.strike(blow, case, &runners, &mut loader);
         let outcomes: Vec<_> = runs.into_iter().map(Pending::join).collect();
         for failure in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
             failure.is_one_of(&EXPECTED);
         }
 
-        drop(runners);
+        // With no loader there, a run finds nothing staged, which is no failure.
+        let is_served = (blow, case.kind) != (Blow::CutSource, Kind::Loader);
+        drop((runners, loader));
         self.db = self.db.connect();
         wait_until(&self.db, name, "state <> 'running'");
         let stored = self.stored(case);
-        assert!(outcomes[0].is_err() || stored == after, "a run that succeeded left other rows");
+        assert!(outcomes[0].is_err() || !is_served || stored == after, "a run that succeeded left other rows");
         assert!(calls.iter().any(|call| !call.1) || stored == before || stored == after, "a run was applied in part");
         match (blow, case.kind) {
             (Blow::CutSource, Kind::Url) => self.serve(case),
@@ -238,6 +275,8 @@ impl Soak {
             }
             _ => {}
         }
+        case.site.iter().for_each(|site| site.relay.after(usize::MAX, Mishap::Cut));
+        let _loader = self.loader_for(case);
         self.db.run(RUN_DUE);
         self.db.run(format!("SELECT etl.reload('{name}')"));
         self.check(case, &after);
@@ -254,6 +293,7 @@ impl Soak {
             case.model.len(),
             difference()
         );
+        wait_until(&self.db, name, "state <> 'running'");
         assert_eq!(status(&self.db, name, "state"), "ok");
         for counts in
             [format!("runs WHERE pipeline = '{name}'"), format!("versions WHERE target::regclass = '{name}'::regclass")]
@@ -271,7 +311,7 @@ impl Soak {
 
 #[test]
 fn no_fault_loses_or_doubles_a_row() {
-    let (seed, rounds) = (variable("SEED", 1), variable("ROUNDS", 40));
+    let (seed, rounds) = (variable("SEED", 1), variable("ROUNDS", 60));
     // Recovery has little to replay.
     let cluster = Cluster::start(&["max_wal_size=32MB", "min_wal_size=32MB"]);
     let (db, remote) = (cluster.database(), other_cluster().bare_database());
@@ -281,9 +321,9 @@ fn no_fault_loses_or_doubles_a_row() {
     let blows = [Blow::Cancel, Blow::Terminate, Blow::Kill, Blow::Crash, Blow::CutSource, Blow::FillTemp];
     let (mut cases, mut tally) = (BTreeMap::<u64, Case>::new(), BTreeMap::<_, [u32; 2]>::new());
     for round in 0..rounds {
-        let (kind, mode) =
-            ([Kind::Folder, Kind::Url, Kind::Local, Kind::Remote][round as usize % 4], MODES[round as usize % 5]);
-        let mut case = match cases.remove(&(round % 20)) {
+        let (kind, mode) = (KINDS[round as usize / MODES.len() % KINDS.len()], MODES[round as usize % MODES.len()]);
+        let number = round % (KINDS.len() * MODES.len()) as u64;
+        let mut case = match cases.remove(&number) {
             Some(case) if case.source.len() < 12_000 && soak.rng.u8(..6) > 0 => case,
             old => {
                 old.inspect(|old| soak.db.run(format!("SELECT etl.drop_pipeline('{0}'); DROP TABLE {0}", old.name)));
@@ -294,7 +334,7 @@ fn no_fault_loses_or_doubles_a_row() {
         println!("SEED={seed}, round {round}: {blow:?} in {mode} from {kind:?}");
         let (has_struck, [all, struck]) = (soak.round(&mut case, blow), tally.entry(blow).or_default());
         (*all, *struck) = (*all + 1, *struck + u32::from(has_struck));
-        cases.insert(round % 20, case);
+        cases.insert(number, case);
     }
     println!("No row lost or doubled. Rounds, and those in which a run was cut short: {tally:?}");
     assert!(u64::from(tally.values().map(|[_, struck]| struck).sum::<u32>()) > rounds / 4, "the faults came too late");

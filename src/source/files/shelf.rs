@@ -41,6 +41,7 @@ struct Parsed {
     file: TempFile,
     /// The offset and size of each piece: for each window, or in one list for all.
     pieces: Vec<Vec<(u64, usize)>>,
+    is_by_window: bool,
     rows: u64,
     /// `None` if there were too many to keep.
     rejects: Option<Vec<Rejected>>,
@@ -160,6 +161,7 @@ impl Feed for Shelved<'_> {
             })?;
         }
         self.run.is_partial.set(self.run.is_partial.get() || rows < parsed.rows);
+        self.run.is_within_range.set(parsed.is_by_window);
         Ok(())
     }
 }
@@ -174,6 +176,7 @@ impl Shelved<'_> {
         sink: &mut dyn Sink,
     ) -> Result<Parsed> {
         let by = self.shelf.windows_by(self.run, &self.shape, wanted);
+        let is_by_window = by.is_some();
         let lists = by.as_ref().map_or(1, |(.., bounds)| bounds.len() - 1);
         let stored = RefCell::new((TempFile::new(), vec![Vec::new(); lists], Ok(())));
         let store = |window: usize, piece: &[u8]| {
@@ -198,7 +201,16 @@ impl Shelved<'_> {
         let (rows, rejects) = (sorter.rows, sorter.rejects.take());
         drop(sorter);
         let ((file, pieces, outcome), files) = (stored.into_inner(), self.files.clone());
-        outcome.map(|()| Parsed { files, shape: self.shape.clone(), wanted: asked, file, pieces, rows, rejects })
+        outcome.map(|()| Parsed {
+            files,
+            shape: self.shape.clone(),
+            wanted: asked,
+            file,
+            pieces,
+            is_by_window,
+            rows,
+            rejects,
+        })
     }
 }
 
