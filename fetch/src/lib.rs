@@ -2,6 +2,7 @@
 //!
 //! The extension runs this code on worker threads, and the loader runs it in its own process.
 
+pub mod api;
 pub mod bridge;
 pub mod cancel;
 pub mod error;

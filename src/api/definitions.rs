@@ -46,8 +46,10 @@ pub fn validate(spec: &mut Spec) -> Result<Option<Table>> {
         if spec.source.is_via_loader() {
             bridge::validate(spec)?;
         }
-        if let Source::Query(source) = &spec.source {
-            query::validate(spec, source)?;
+        match &spec.source {
+            Source::Query(source) => query::validate(spec, source)?,
+            Source::Api(api) => query::validate_api(spec, api)?,
+            Source::Files(_) => {}
         }
         Ok(table)
     })
@@ -132,7 +134,7 @@ pub fn remove(mut given: Arguments) -> Reply {
 fn files_of(spec: &Spec) -> Result<&Files> {
     match &spec.source {
         Source::Files(source) => Ok(source),
-        Source::Query(_) => Err(Fault::BadArgument.error("the pipeline does not read files")),
+        _ => Err(Fault::BadArgument.error("the pipeline does not read files")),
     }
 }
 
@@ -162,13 +164,13 @@ pub fn forget_file(mut given: Arguments) -> Reply {
 
 pub fn set_watermark(mut given: Arguments) -> Reply {
     let ((spec, _), value) = (lock(&mut given, "pipeline")?, given.take::<String>("value")?);
-    match &spec.source {
-        Source::Query(source) if spec.source.import() == Import::Incremental => {
+    match &spec.source.query() {
+        Some(source) if spec.source.import() == Import::Incremental => {
             outside_a_run(&spec, |start| query::set_watermark(start, source, &value))
         }
         _ => Err(Fault::BadArgument
             .error("the pipeline has no watermark")
-            .hint("Only a query with a cursor and import => 'incremental' has one.")),
+            .hint("Only a query or an API with a cursor and import => 'incremental' has one.")),
     }
 }
 
@@ -182,7 +184,7 @@ pub fn reset(mut given: Arguments) -> Reply {
         )
     })?;
     let request: Request = given.rest()?;
-    if let Source::Query(_) = spec.source {
+    if spec.source.query().is_some() {
         let mut watermark = query::Watermark::read(id);
         watermark.reset(request.force || !would_double);
         watermark.save(None);

@@ -9,14 +9,14 @@ mod runs;
 mod schedules;
 
 use etl_fetch::format::Format;
-use etl_fetch::{Fault, Result};
+use etl_fetch::{Error, Fault, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::pg::Call;
 use crate::source::upload;
-use crate::spec::{self, Source};
+use crate::spec::{self, Api, Source};
 
 /// The text of the function's result. A function that returns a set emits its rows instead.
 type Reply = Result<Option<String>>;
@@ -28,6 +28,16 @@ pub fn dispatch(call: &mut Call) -> Reply {
         "_format_in" => format(&given.take::<String>("format")?),
         "files" => source(Source::Files(given.rest()?)),
         "query" => source(Source::Query(given.rest()?)),
+        "api" | "salesforce" | "zoho_crm" | "zoho_bigin" | "zoho_creator" | "zoho_analytics" | "dataiku" => {
+            let mut common: Map<_, _> = given.take_all(&Api::ARGUMENTS)?;
+            common.insert("app".into(), serde_json::json!({ &call.function: given.0 }));
+            // An error's path would lead through the wrapping, which the user did not write.
+            let bare = |error: Error| Error {
+                message: error.message.replace(&format!("app.{}.", call.function), ""),
+                ..error
+            };
+            source(Source::Api(Arguments(common).rest().map_err(bare)?))
+        }
         "upload" => upload::append(&given.take::<String>("name")?, call.bytes()?).map(Some),
         "_stage" => loaders::stage(given),
         "_loader_calls" => loaders::calls(given),

@@ -43,6 +43,7 @@ pub struct Received {
 fn location(source: &Source) -> Result<Option<String>> {
     let text = match source {
         Source::Files(files) => files.location.clone(),
+        Source::Api(_) => unreachable!("no API is via_loader"),
         Source::Query(query) => match &query.connection {
             None => return Ok(None),
             Some(url) if url.contains("://") => url.clone(),

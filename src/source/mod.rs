@@ -61,8 +61,9 @@ impl Fetch {
             Source::Files(source) => {
                 files::FileFetch::new(start, source, target, is_preview).map(|files| Fetch::Files(files.into()))
             }
-            Source::Query(source) => {
-                query::QueryFetch::new(start, source, target, is_preview).map(|query| Fetch::Query(query.into()))
+            other => {
+                let source = other.query().expect("not files");
+                query::QueryFetch::new(start, &source, target, is_preview).map(|query| Fetch::Query(query.into()))
             }
         }
     }

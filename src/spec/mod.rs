@@ -1,5 +1,6 @@
 //! What a run is asked to do. Pipelines store `Source` and `Options` as JSON, so names and spellings here are for good.
 
+mod api;
 mod options;
 mod source;
 
@@ -11,6 +12,7 @@ use pgrx::pg_sys::Oid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use api::Api;
 pub use options::*;
 pub use source::*;
 

@@ -4,7 +4,7 @@ use etl_fetch::format::Format;
 use etl_fetch::{Fault, Location, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{choices, require};
+use super::{Api, choices, require};
 use crate::source::{NameFormat, upload};
 
 choices! {
@@ -18,6 +18,7 @@ choices! {
 pub enum Source {
     Files(Files),
     Query(Query),
+    Api(Api),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -63,6 +64,16 @@ impl Source {
             Source::Files(files) => files.import,
             Source::Query(Query { import: Import::Incremental, cursor: None, .. }) => Import::All,
             Source::Query(query) => query.import,
+            Source::Api(api) => Source::Query(api.as_query()).import(),
+        }
+    }
+
+    /// What decides which of its rows are new, unless it is files.
+    pub fn query(&self) -> Option<Query> {
+        match self {
+            Source::Files(_) => None,
+            Source::Query(query) => Some(query.clone()),
+            Source::Api(api) => Some(api.as_query()),
         }
     }
 
@@ -76,6 +87,7 @@ impl Source {
             Source::Files(files) => {
                 Source::Files(Files { location: Location::parse(&files.location)?.to_string(), ..files })
             }
+            Source::Api(api) => Source::Api(Api { app: api.app.shown(), ..api }),
             query => query,
         })
     }
@@ -84,6 +96,7 @@ impl Source {
     pub fn validate(&self) -> Result<()> {
         match self {
             Source::Files(files) => files.validate(),
+            Source::Api(api) => api.validate(),
             Source::Query(query) => require(&[
                 (!query.query.trim().is_empty(), "query cannot be empty", "Give a SELECT."),
                 (

@@ -109,6 +109,12 @@ impl Batch {
         );
     }
 
+    /// For strings that stand for the fields of a CSV file.
+    pub fn untyped(mut self) -> Self {
+        self.cells.iter_mut().filter(|cell| cell.kind == Kind::Text).for_each(|cell| cell.kind = Kind::Typed);
+        self
+    }
+
     pub fn rows(&self) -> usize {
         self.lines.len()
     }

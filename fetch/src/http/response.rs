@@ -101,7 +101,7 @@ impl Response {
             .hint(hint)
     }
 
-    fn chunk(&mut self) -> Result<Option<Bytes>> {
+    pub(crate) fn chunk(&mut self) -> Result<Option<Bytes>> {
         let chunk = self.waiter.wait(self.timeout, self.inner.chunk())?;
         let chunk = chunk.ok_or_else(|| stalled(&self.shown, self.timeout))?;
         chunk.map_err(|error| broke(&self.shown, &error.without_url()).detail("The download was cut short."))

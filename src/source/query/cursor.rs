@@ -9,12 +9,12 @@ use crate::pg::{self, Column, oid, sql};
 use crate::spec::choices;
 use crate::statements::{list, quoted};
 
-const SECOND: i64 = 1_000_000;
+pub const SECOND: i64 = 1_000_000;
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
-const DAY: i64 = 24 * HOUR;
+pub const DAY: i64 = 24 * HOUR;
 /// The years 1 and 9999, between which a time can be written for any database.
-const WRITABLE: [i64; 2] = [-62_135_596_800 * SECOND, 253_402_214_400 * SECOND];
+pub const WRITABLE: [i64; 2] = [-62_135_596_800 * SECOND, 253_402_214_400 * SECOND];
 /// A column may round to seconds, and a transaction has its time a moment before it can be seen.
 const MARGIN: i64 = 2 * SECOND;
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock, Mutex};
 
+use chrono::{DateTime, Utc};
 use etl_fetch::format::{Batch, CopyText, Kind};
 use etl_fetch::postgres::{Server, Session};
 use etl_fetch::value::Spelling;
@@ -11,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::bridged::Bridged;
 use crate::decode::{CellFeed, Feed, Parts, Place, Reject, Sink, SqlFeed, Wanted, kind_of};
-use crate::pg::{self, Column, RowSink, Val, oid, sql};
+use crate::pg::{self, Column, RowSink, Spool, Sql, Val, oid, sql};
 use crate::run::{Progress, Retry, Run, Start};
 use crate::settings;
 use crate::source::{Part, PartList, access};
@@ -21,6 +22,8 @@ pub enum Database {
     Local,
     Remote(Arc<Remote>),
     Bridged(Box<Bridged>),
+    /// The records of an API, as the table `fetched`, and when fetching them began.
+    Fetched(Spool, DateTime<Utc>),
 }
 
 pub struct Remote {
@@ -77,6 +80,11 @@ impl Database {
         matches!(self, Database::Local)
     }
 
+    /// For a query that runs in this backend.
+    fn here(&self, query: &str) -> Sql<'_> {
+        if let Database::Fetched(spool, _) = self { sql(query).with("fetched", spool) } else { sql(query) }
+    }
+
     /// Another server does not know the range, so it gets the values in place of the calls.
     pub fn with_range(&self, query: &str) -> String {
         let value = |found: &regex::Captures| match found.get(1) {
@@ -93,7 +101,7 @@ impl Database {
     pub fn columns(&self, query: &str) -> Result<Vec<Column>> {
         let query = query.to_owned();
         let columns = match self {
-            Database::Local => return Ok(sql(query).columns()),
+            Database::Local | Database::Fetched(..) => return Ok(self.here(&query).columns()),
             Database::Remote(remote) => remote.ask(move |session| session.columns(&query))?,
             Database::Bridged(bridged) => bridged.columns(query)?,
         };
@@ -111,7 +119,7 @@ impl Database {
         let garbled =
             |error| Fault::SourceRefused.error(format!("the server did not answer as PostgreSQL does: {error}"));
         let rows = match self {
-            Database::Local => return Ok(sql(query).rows()),
+            Database::Local | Database::Fetched(..) => return Ok(self.here(query).rows()),
             Database::Remote(remote) => remote.ask(move |session| session.texts(&as_json))?,
             Database::Bridged(bridged) => bridged.texts(as_json)?,
         };
@@ -133,10 +141,10 @@ impl Database {
     }
 
     /// `columns` are those of `query`, which has been prepared.
-    pub fn feed<'a>(&self, run: &'a Run<'a>, query: &str, columns: &[Column]) -> Box<dyn Feed + 'a> {
+    pub fn feed<'a>(&'a self, run: &'a Run<'a>, query: &str, columns: &[Column]) -> Box<dyn Feed + 'a> {
         let kinds = columns.iter().map(|column| (column.name.clone(), kind_of(column))).collect();
         let rows = match self {
-            Database::Local => return Box::new(SqlFeed::new(run, sql(query))),
+            Database::Local | Database::Fetched(..) => return Box::new(SqlFeed::new(run, self.here(query))),
             Database::Remote(remote) => Arc::new(RemoteRows { remote: remote.clone(), query: query.into(), kinds }),
             Database::Bridged(bridged) => bridged.rows(query, kinds),
         };
@@ -145,8 +153,8 @@ impl Database {
 
     /// The rows in the query's own columns and types.
     pub fn each(&self, start: &Start, query: &str, columns: &[Column], sink: RowSink) -> Result<()> {
-        if self.is_local() {
-            return sql(query).each(sink).map(drop);
+        if let Database::Local | Database::Fetched(..) = self {
+            return self.here(query).each(sink).map(drop);
         }
         self.prepare(start, query)?;
         // With none of the pipeline's options, each column is offered as it is.

@@ -26,6 +26,9 @@ pub struct Transaction {
 }
 
 pub fn open_transactions(database: &Database) -> Result<Vec<Transaction>> {
+    if let Database::Fetched(..) = database {
+        return Ok(Vec::new());
+    }
     let (forget, list) =
         ("SELECT 1 AS done FROM pg_catalog.pg_stat_clear_snapshot()", include_str!("transactions.sql"));
     database.number(forget)?;

@@ -1,7 +1,9 @@
 //! A query as a source.
 
+mod api;
 mod bridged;
 mod cursor;
+mod cursor_format;
 mod database;
 mod fingerprint;
 mod floor;
@@ -19,11 +21,14 @@ use super::{Part, PartList};
 use crate::decode::{Feed, SqlFeed};
 use crate::pg::{self, Column, Spool, sql};
 use crate::run::{Run, Start};
-use crate::spec::{Import, Mode, OnEmpty, OnMissing, Query, Spec, Trigger, require};
+use crate::spec::{Import, Mode, OnEmpty, OnMissing, Query, Source, Spec, Trigger, require};
 use crate::statements::subquery;
 use crate::target::{Table, resolve_mode};
+use api::Lines;
+pub use api::validate as validate_api;
 use bridged::Bridged;
 use cursor::{ALL, Cursor, Span};
+pub use cursor_format::CursorFormat;
 use database::Database;
 use fingerprint::Basis;
 pub use watermark::Watermark;
@@ -35,6 +40,8 @@ const HELD: &str = "SELECT * FROM fetched";
 pub struct QueryFetch {
     part: Part,
     rows: Rows,
+    /// Of an API, in place of `rows`.
+    lines: Option<Lines>,
     watermark: Option<Watermark>,
 }
 
@@ -66,6 +73,9 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// `None` if the rows come through a loader, and there is neither one nor anything staged.
     fn open(start: &'a Start<'a>, source: &'a Query, target: Option<&'a Table>) -> Result<Option<Self>> {
+        if let Source::Api(api) = &start.spec.source {
+            return Self::of_api(start, api, source, target).map(Some);
+        }
         let database = match source.via_loader.then(|| Bridge::open(start)).transpose()? {
             Some(Some(bridge)) => Database::Bridged(Bridged::new(bridge).into()),
             Some(None) => return Ok(None),
@@ -194,7 +204,7 @@ fn validate_range(start: &Start, source: &Query) -> Result<()> {
         (
             source.cursor.is_some() || !options.partition_by.is_empty() || is_asked_for,
             "a range needs a cursor to select rows by",
-            "Name one in etl.query, or use etl.since() and etl.until() in the query.",
+            "Name one in the source, or use etl.since() and etl.until() in its query.",
         ),
     ])
 }
@@ -212,9 +222,16 @@ impl QueryFetch {
     pub fn new(start: &Start, source: &Query, target: Option<&Table>, is_preview: bool) -> Result<Self> {
         let (spec, is_ranged) = (start.spec, start.request.is_ranged());
         let is_append = resolve_mode(spec, target)?.0 == Mode::Append;
-        let open = || Reader::open(start, source, target).map(|open| open.map(|reader| Reader { is_append, ..reader }));
-        let fetch =
-            |rows, watermark| Ok(Self { part: Part { time: start.started, ..Part::default() }, rows, watermark });
+        let api = if let Source::Api(api) = &spec.source { Some(api) } else { None };
+        let open = || -> Result<_> {
+            let Some(mut reader) = Reader::open(start, source, target)? else { return Ok(None) };
+            api.map(|api| reader.fetch(api, is_preview)).transpose()?;
+            Ok(Some(Reader { is_append, ..reader }))
+        };
+        let fetch = |rows, watermark| {
+            let lines = api.map(|api| Lines::of(start, api, &rows)).transpose()?.flatten();
+            Ok(Self { part: Part { time: start.started, ..Part::default() }, rows, lines, watermark })
+        };
         if is_ranged {
             validate_range(start, source)?;
         }
@@ -270,6 +287,7 @@ impl QueryFetch {
 
     pub fn feed<'a>(&'a self, run: &'a Run<'a>) -> Option<Box<dyn Feed + 'a>> {
         match &self.rows {
+            _ if let Some(lines) = &self.lines => Some(lines.feed(run)),
             Rows::Streamed(database, query, columns) => Some(database.feed(run, query, columns)),
             Rows::Held { spool, query, .. } => Some(Box::new(SqlFeed::new(run, sql(query).with("fetched", spool)))),
             Rows::Nothing => None,

@@ -5,6 +5,7 @@ use etl_fetch::Result;
 use super::Reader;
 use super::cursor::{self, Cursor};
 use crate::pg::Column;
+use crate::spec::Source;
 use crate::statements::{list, quoted};
 
 /// The query's columns that `partition_by` stands for, if they reach the target as they are.
@@ -16,8 +17,11 @@ fn columns<'a>(reader: &'a Reader) -> Option<Vec<&'a Column>> {
         let is_alike = |stored: &Column| {
             (stored.oid, stored.typmod, stored.collation) == (column.oid, column.typmod, column.collation)
         };
-        (options.transform.is_none() && options.declared(name).is_none() && stored.is_none_or(is_alike))
-            .then_some(column)
+        (options.transform.is_none()
+            && matches!(reader.start.spec.source, Source::Query(_))
+            && options.declared(name).is_none()
+            && stored.is_none_or(is_alike))
+        .then_some(column)
     };
     options.partition_by.iter().map(plain).collect()
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Reader;
 use super::cursor::{ALL, Cursor, Span};
+use super::database::Database;
 use super::floor::{Floor, Sighting, open_transactions};
 use super::restart::Landmarks;
 use super::taken::{Print, Taken};
@@ -115,6 +116,12 @@ impl Watermark {
         [from.max(self.state.least.unwrap_or(start)), i64::MAX]
     }
 
+    /// Where the next plain run will read.
+    pub fn next_window(&self, reader: &Reader, cursor: &Cursor) -> Result<Span> {
+        let (start, lookback) = (reader.first_position(cursor)?, cursor.lookback(reader.source.lookback.as_deref())?);
+        Ok(if self.state.cursor.as_ref() == Some(cursor) { self.window(start, lookback) } else { [start, i64::MAX] })
+    }
+
     /// Gives the positions to read, and the rows there that are new if the pipeline must tell them apart. With a `range`,
     /// the watermark stays where it is.
     pub fn advance(&mut self, reader: &Reader, cursor: &Cursor, range: Option<Span>) -> Result<(Span, Option<Spool>)> {
@@ -125,7 +132,8 @@ impl Watermark {
         let (start, lookback) = (reader.first_position(cursor)?, cursor.lookback(reader.source.lookback.as_deref())?);
         let mut seen = sight(reader, cursor, self.window(start, lookback)[0])?;
         let mut landmarks = None;
-        if !cursor.is_time() {
+        // Of an API, only the newest records are known.
+        if !cursor.is_time() && !matches!(reader.database, Database::Fetched(..)) {
             let storage = seen.open.iter().flat_map(|open| open.storage.clone()).collect();
             let now = landmarks.insert(Landmarks::new(reader, cursor, seen.greatest, storage)?);
             self.check_restart(
@@ -185,7 +193,12 @@ impl Watermark {
 
 fn clock(reader: &Reader, cursor: &Cursor) -> Result<i64> {
     let now = "SELECT (extract(epoch FROM pg_catalog.clock_timestamp()) * 1000000)::int8";
-    Ok(if cursor.is_time() { reader.database.number(now)?.unwrap_or_default() } else { 0 })
+    Ok(match &reader.database {
+        _ if !cursor.is_time() => 0,
+        // A record may have changed on an early page while the later ones were read.
+        Database::Fetched(_, began) => began.timestamp_micros(),
+        database => database.number(now)?.unwrap_or_default(),
+    })
 }
 
 fn sight(reader: &Reader, cursor: &Cursor, from: i64) -> Result<Sighting> {

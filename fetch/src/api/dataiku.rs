@@ -1,0 +1,78 @@
+//! A dataset of Dataiku DSS, as its own client reads one.
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::page::{Members, quoted};
+use super::{Reader, Session, export, require_names};
+use crate::format::Csv;
+use crate::http::Service;
+use crate::store::Access;
+use crate::{Fault, Result};
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Dataset {
+    project: String,
+    dataset: String,
+    partitions: Option<String>,
+}
+
+impl Reader for Dataset {
+    fn validate(&self, _: Option<&str>) -> Result<()> {
+        require_names("name", [&*self.project, &self.dataset])
+    }
+
+    /// The key goes as the user of a basic sign-in. Under its other name it is still known as a secret.
+    fn service(&self, access: &mut Access, _: &Url) -> Service {
+        if let Some(options) = access.connection.as_mut().map(|connection| &mut connection.options)
+            && let Some(key) = options.remove("api_key")
+        {
+            options.extend([("user".into(), key.clone()), ("key".into(), key)]);
+        }
+        Service::default()
+    }
+
+    fn read(&self, session: &mut Session) -> Result<()> {
+        let root = ["dip", "publicapi", "projects", &self.project, "datasets", &self.dataset];
+        let [schema, data, finish] = [&["schema"][..], &["data", ""], &["finish-streaming", ""]]
+            .map(|path| session.get(&[&root, path].concat()));
+        let schema = session.page(&schema)?;
+        let columns = session.records(&schema, "columns")?.into_iter().map(Members::of).collect::<Result<Vec<_>>>()?;
+        let [names, types] = ["name", "type"]
+            .map(|member| columns.iter().map(|column| column.text(member).unwrap_or_default()).collect::<Vec<_>>());
+        let value =
+            |column: usize, text: &str| {
+                let is_json = || serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok();
+                match types.get(column).map(String::as_str) {
+                    Some("boolean") if ["true", "false"].contains(&&*text.to_lowercase()) => text.to_lowercase(),
+                    Some(
+                        "tinyint" | "smallint" | "int" | "bigint" | "float" | "double" | "array" | "map" | "object",
+                    ) if is_json() => text.into(),
+                    _ => quoted(text),
+                }
+            };
+        let mut id = [0; 16];
+        openssl::rand::rand_bytes(&mut id)
+            .map_err(|error| Fault::SourceUnavailable.error(format!("could not make an id: {error}")))?;
+        let id = uuid::Builder::from_random_bytes(id).into_uuid().to_string();
+        let data = data.param("format", "tsv-excel-noheader").param("readSessionId", &id);
+        let data = self.partitions.iter().fold(data, |data, partitions| data.param("partitions", partitions));
+        export::read(
+            session,
+            &data,
+            Csv { delimiter: Some("\t".into()), header: Some(false), ..Csv::default() },
+            &names,
+            &value,
+        )?;
+        // Only this tells of a failure that came after the first rows.
+        let finished = session.fetch(&finish.param("readSessionId", &id))?;
+        match finished.status.is_success() {
+            true => Ok(()),
+            false => Err(session.quoting(
+                finished.error(Fault::SourceUnavailable, "says that the export broke off").hint("Run again."),
+                &finished,
+            )),
+        }
+    }
+}
