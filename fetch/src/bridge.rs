@@ -18,6 +18,7 @@ pub struct Call {
     /// How long the source may stay silent.
     pub timeout: Duration,
     pub max_row_bytes: usize,
+    pub parallel_downloads: usize,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,12 +2,31 @@
 
 use std::collections::HashMap;
 
-use etl_fetch::bridge::{Answer, Call, File, Question};
+use etl_fetch::bridge::{Answer, Call, File, Question, Reply};
 use etl_fetch::postgres::{Server, Session};
 use etl_fetch::store::{self, Access, Connection, Entry, Store, changed_while_read};
 use etl_fetch::{Cancel, Fault, Location, Result};
 
 use crate::source::in_chunks;
+
+pub enum Piece {
+    Bytes(Vec<u8>),
+    Reply(String),
+}
+
+/// Takes a piece of the answer to the question with that id.
+type Sender<'a> = &'a (dyn Fn(i64, Piece) -> Result<()> + Sync);
+type Bytes<'a> = &'a mut dyn FnMut(Vec<u8>) -> Result<()>;
+
+/// Sends the bytes that `answer` gives, and then the reply that counts them.
+fn reply(id: i64, send: Sender, answer: impl FnOnce(Bytes) -> Result<Answer>) -> Result<()> {
+    let mut size = 0;
+    let answer = answer(&mut |bytes| {
+        size += bytes.len() as u64;
+        send(id, Piece::Bytes(bytes))
+    })?;
+    send(id, Piece::Reply(serde_json::to_string(&Reply::Ok((answer, size))).expect("plain data")))
+}
 
 pub struct Answerer {
     call: Call,
@@ -23,19 +42,38 @@ impl Answerer {
         Self { call, connection, cancel, listed: None, session: None }
     }
 
-    /// `send` takes the bytes that go before the answer.
-    pub fn answer(&mut self, question: Question, send: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<Answer> {
+    /// Files are fetched several at a time, and whatever else in turn.
+    pub fn answer_all(&mut self, questions: Vec<(i64, Question)>, send: Sender) -> Result<()> {
+        let mut files = Vec::new();
+        for (id, question) in questions {
+            match question {
+                Question::Open { path, unless, .. } => files.push((id, path, unless)),
+                question => reply(id, send, |bytes| self.answer(question, bytes))?,
+            }
+        }
+        let Some((_, path, _)) = files.first() else { return Ok(()) };
+        let (store, entries) = self.listed.as_ref().ok_or_else(|| changed_while_read(path))?;
+        store::in_parallel(
+            store.width().min(self.call.parallel_downloads),
+            files,
+            &self.cancel,
+            |(id, path, unless), cancel| {
+                reply(id, send, |bytes| {
+                    let entry = entries.get(&path).ok_or_else(|| changed_while_read(&path))?;
+                    let Some(download) = store.open(entry, unless.as_deref(), cancel)? else {
+                        return Ok(Answer::Unchanged);
+                    };
+                    let file = download.entry().into();
+                    in_chunks(download, bytes).map(|()| Answer::Opened(file))
+                })
+            },
+        )
+    }
+
+    fn answer(&mut self, question: Question, send: Bytes) -> Result<Answer> {
         match question {
             Question::List => self.list(),
-            Question::Open { path, unless, .. } => {
-                let found = self.listed.as_ref().and_then(|(store, entries)| Some((store, entries.get(&path)?)));
-                let (store, entry) = found.ok_or_else(|| changed_while_read(&path))?;
-                let Some(download) = store.open(entry, unless.as_deref(), &self.cancel)? else {
-                    return Ok(Answer::Unchanged);
-                };
-                let file = download.entry().into();
-                in_chunks(download, send).map(|()| Answer::Opened(file))
-            }
+            Question::Open { .. } => unreachable!("files are answered together"),
             Question::Columns(query) => self.query(|session| session.columns(&query)).map(Answer::Columns),
             // As a subquery it cannot end the read-only transaction.
             Question::Texts(query) => {

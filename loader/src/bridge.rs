@@ -17,7 +17,7 @@ use tokio_postgres::Client;
 use tokio_postgres::types::ToSql;
 
 use crate::allow::Allowed;
-use crate::answer::Answerer;
+use crate::answer::{Answerer, Piece};
 use crate::load::IN_FLIGHT;
 use crate::output::Output;
 use crate::session::{CONNECTION_FAILED, INTERRUPTED, Session, from_first_statement, from_server};
@@ -34,11 +34,6 @@ pub struct Bridge<'a> {
     /// The one backend that it works for, if there is one.
     serves: Option<i32>,
     pub bytes_sent: AtomicU64,
-}
-
-enum Piece {
-    Bytes(Vec<u8>),
-    Reply(String),
 }
 
 /// Stops a transfer's thread when the transfer is dropped.
@@ -110,16 +105,8 @@ impl<'a> Bridge<'a> {
         // Nothing waits for this thread, so a stalled source cannot hold up the exit.
         std::thread::spawn(move || {
             for (questions, pieces) in asked {
-                let answered = questions.into_iter().try_for_each(|(question_id, question)| {
-                    let send =
-                        |piece| pieces.blocking_send(Ok((question_id, piece))).map_err(|_| INTERRUPTED.error(""));
-                    let mut size = 0;
-                    let answer = answerer.answer(question, &mut |bytes| {
-                        size += bytes.len() as u64;
-                        send(Piece::Bytes(bytes))
-                    })?;
-                    send(Piece::Reply(serde_json::to_string(&Reply::Ok((answer, size))).expect("plain data")))
-                });
+                let send = |id, piece| pieces.blocking_send(Ok((id, piece))).map_err(|_| INTERRUPTED.error(""));
+                let answered = answerer.answer_all(questions, &send);
                 drop(answered.or_else(|error| pieces.blocking_send(Err(error))));
             }
         });

@@ -21,6 +21,15 @@ impl Request {
         self.target.split('?').next().unwrap()
     }
 
+    /// From the query, or from a body that is a form.
+    pub fn param(&self, name: &str) -> Option<String> {
+        let (query, form) =
+            (self.target.split_once('?').map_or("", |parts| parts.1), String::from_utf8_lossy(&self.body));
+        let value =
+            query.split('&').chain(form.split('&')).find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
+        Some(percent_encoding::percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into())
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
     }

@@ -80,6 +80,7 @@ fn call(pipeline: &str, source: &Source, timezone: &str) -> Result<Call> {
         timezone: timezone.into(),
         timeout,
         max_row_bytes,
+        parallel_downloads: settings::parallel_downloads(),
     })
 }
 

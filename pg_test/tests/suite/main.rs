@@ -1,5 +1,6 @@
 //! Every test that needs a server, a module per topic. They share one cluster, and each has a database of its own.
 
+mod apps;
 mod backfill;
 mod backups;
 mod busy_source;
