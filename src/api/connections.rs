@@ -98,8 +98,12 @@ pub fn test(mut given: Arguments) -> Reply {
     let name: String = given.take("name")?;
     let connection = access::named(&name)?;
     if !is_database(&connection.url) {
-        let store = store::at(&connection.url, access::to(&connection.url, Some(&name))?)?;
-        return pg::offload(move |cancel| store.probe(cancel)).map(Some);
+        let access = access::to(&connection.url, Some(&name))?;
+        let store = store::at(&connection.url, access.clone())?;
+        return pg::offload(move |cancel| {
+            etl_fetch::api::probe(access, cancel)?.map_or_else(|| store.probe(cancel), Ok)
+        })
+        .map(Some);
     }
     let (timeout, max_row_bytes) = (settings::network_timeout(), settings::limits().row_bytes);
     let server = Server {

@@ -23,14 +23,8 @@ impl Reader for Dataset {
         require_names("name", [&*self.project, &self.dataset])
     }
 
-    /// The key goes as the user of a basic sign-in. Under its other name it is still known as a secret.
     fn service(&self, access: &mut Access, _: &Url) -> Service {
-        if let Some(options) = access.connection.as_mut().map(|connection| &mut connection.options)
-            && let Some(key) = options.remove("api_key")
-        {
-            options.extend([("user".into(), key.clone()), ("key".into(), key)]);
-        }
-        Service::default()
+        service(access)
     }
 
     fn read(&self, session: &mut Session) -> Result<()> {
@@ -75,4 +69,14 @@ impl Reader for Dataset {
             )),
         }
     }
+}
+
+/// The key goes as the user of a basic sign-in. Under its other name it is still known as a secret.
+pub fn service(access: &mut Access) -> Service {
+    if let Some(options) = access.connection.as_mut().map(|connection| &mut connection.options)
+        && let Some(key) = options.remove("api_key")
+    {
+        options.extend([("user".into(), key.clone()), ("key".into(), key)]);
+    }
+    Service::default()
 }

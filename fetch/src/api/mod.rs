@@ -4,8 +4,10 @@ mod dataiku;
 mod export;
 mod numbered;
 mod page;
+mod probe;
 mod rest;
 mod salesforce;
+mod zoho;
 mod zoho_analytics;
 mod zoho_creator;
 mod zoho_crm;
@@ -21,6 +23,7 @@ use crate::http::{Client, Request, Service};
 use crate::store::Access;
 use crate::{Cancel, Error, Fault, Location, Result};
 use page::{Members, Page};
+pub use probe::probe;
 
 /// The member that is true in the record of a deletion.
 pub const DELETED: &str = "is_deleted";
@@ -295,48 +298,5 @@ fn require_names<'a>(argument: &str, names: impl IntoIterator<Item = &'a str>) -
             .error(format!("invalid {argument} \"{}\"", excerpt(name)))
             .hint("Give its name in the API, which has no spaces, and not its label.")),
         None => Ok(()),
-    }
-}
-
-/// The comparisons of `column` with the bounds, which are quoted unless they are integers.
-fn criteria(wanted: &Wanted, column: &str) -> Result<Vec<String>> {
-    let bounds = [(">=", &wanted.after), ("<=", &wanted.before)];
-    let compare = |(operator, value): (&str, &String)| match value.parse::<i64>() {
-        Ok(number) => Ok(format!("{column} {operator} {number}")),
-        Err(_) if value.contains(['\'', '\\']) => {
-            Err(Fault::BadArgument.error("cursor_format cannot have a ' or a \\"))
-        }
-        Err(_) => Ok(format!("{column} {operator} '{value}'")),
-    };
-    bounds.into_iter().filter_map(|(operator, value)| Some((operator, value.as_ref()?))).map(compare).collect()
-}
-
-/// Zoho's sign-in, at the accounts server of the data centre that `base` is in.
-fn zoho(base: &Url) -> Service {
-    let host = base.host_str().unwrap_or_default();
-    let centre = ["www.zohoapis.", "analyticsapi.zoho.", "analyticsapi.zohocloud."]
-        .iter()
-        .find_map(|start| host.strip_prefix(start));
-    let accounts = centre.map(|centre| if centre == "ca" { "zohocloud.ca".into() } else { format!("zoho.{centre}") });
-    let token_url = accounts.map(|accounts| ("token_url", format!("https://accounts.{accounts}/oauth/v2/token")));
-    let defaults = token_url.into_iter().chain([("token_scheme", "Zoho-oauthtoken".into())]).collect();
-    Service { defaults, ..Service::default() }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn zoho_signs_in_at_the_data_centre_of_its_url_and_guesses_no_other() {
-        let token_url = |url: &str| {
-            let mut defaults = super::zoho(&url.parse().unwrap()).defaults.into_iter();
-            defaults.find(|(name, _)| *name == "token_url").map(|(_, url)| url)
-        };
-        assert_eq!(token_url("https://www.zohoapis.eu").unwrap(), "https://accounts.zoho.eu/oauth/v2/token");
-        assert_eq!(
-            token_url("https://analyticsapi.zoho.com.au").unwrap(),
-            "https://accounts.zoho.com.au/oauth/v2/token"
-        );
-        assert_eq!(token_url("https://www.zohoapis.ca").unwrap(), "https://accounts.zohocloud.ca/oauth/v2/token");
-        assert_eq!(token_url("http://127.0.0.1:1"), None);
     }
 }

@@ -33,8 +33,7 @@ impl Reader for Salesforce {
     }
 
     fn service(&self, _: &mut Access, base: &Url) -> Service {
-        let token_url = base.join("/services/oauth2/token").expect("a path").into();
-        Service { defaults: vec![("token_url", token_url)], ..Service::default() }
+        service(base)
     }
 
     fn id(&self) -> Option<&str> {
@@ -122,4 +121,9 @@ fn page(session: &Session, request: &Request) -> Result<Page> {
         _ => return Err(session.quoting(error, &page)),
     };
     Err(session.quoting(Error { fault, ..error.hint(hint) }, &page))
+}
+
+pub fn service(base: &Url) -> Service {
+    let token_url = base.join("/services/oauth2/token").expect("a path").into();
+    Service { defaults: vec![("token_url", token_url)], ..Service::default() }
 }

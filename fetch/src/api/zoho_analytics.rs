@@ -7,7 +7,7 @@ use serde_json::json;
 use url::Url;
 
 use super::page::quoted;
-use super::{Reader, Session, criteria, export, require_names, zoho};
+use super::{Reader, Session, export, require_names, zoho};
 use crate::cancel::Waiter;
 use crate::format::Csv;
 use crate::http::{Request, Response, Service};
@@ -40,7 +40,7 @@ impl Reader for View {
             let answer: serde_json::Value = serde_json::from_slice(response.failure()).unwrap_or_default();
             answer["data"]["errorCode"] == 6045
         };
-        Service { is_busy: Some(is_busy), ..zoho(base) }
+        Service { is_busy: Some(is_busy), ..zoho::service(base) }
     }
 
     fn time_pattern(&self) -> Option<&'static str> {
@@ -55,7 +55,7 @@ impl Reader for View {
         // By default, a column that is hidden or holds personal data is left out in silence.
         let mut config = json!({"responseFormat": "csv", "showHiddenCols": true, "showPersonalCols": true});
         let criteria =
-            criteria(session.wanted, &format!("\"{}\"", session.wanted.cursor.as_deref().unwrap_or_default()))?;
+            zoho::criteria(session.wanted, &format!("\"{}\"", session.wanted.cursor.as_deref().unwrap_or_default()))?;
         if !criteria.is_empty() {
             config["criteria"] = criteria.join(" and ").into();
         }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Reader, Session, criteria, require_names, zoho};
+use super::{Reader, Session, require_names, zoho};
 use crate::http::Service;
 use crate::store::Access;
 use crate::{Fault, Result};
@@ -24,7 +24,7 @@ impl Reader for Report {
     }
 
     fn service(&self, _: &mut Access, base: &Url) -> Service {
-        zoho(base)
+        zoho::service(base)
     }
 
     fn id(&self) -> Option<&str> {
@@ -38,7 +38,7 @@ impl Reader for Report {
     fn read(&self, session: &mut Session) -> Result<()> {
         let request = session.get(&["creator", "v2.1", "data", &self.owner, &self.application, "report", &self.report]);
         let request = request.param("field_config", "all").param("max_records", "1000");
-        let request = match criteria(session.wanted, session.wanted.cursor.as_deref().unwrap_or_default())? {
+        let request = match zoho::criteria(session.wanted, session.wanted.cursor.as_deref().unwrap_or_default())? {
             criteria if criteria.is_empty() => request,
             criteria => request.param("criteria", &criteria.join(" && ")),
         };

@@ -48,7 +48,7 @@ impl<const IS_BIGIN: bool> Reader for Module<IS_BIGIN> {
     }
 
     fn service(&self, _: &mut Access, base: &Url) -> Service {
-        zoho(base)
+        zoho::service(base)
     }
 
     fn id(&self) -> Option<&str> {

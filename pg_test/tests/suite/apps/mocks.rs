@@ -269,6 +269,9 @@ fn analytics(org: &mut Org, request: &Request) -> Reply {
 }
 
 fn dataiku(org: &mut Org, request: &Request) -> Reply {
+    if request.path() == "/dip/publicapi/projects/" {
+        return ok(json!([]));
+    }
     let session = request.param("readSessionId").unwrap_or_default();
     match request.path().strip_prefix("/dip/publicapi/projects/SALES/datasets/leads/").unwrap_or_default() {
         "schema" => {

@@ -158,7 +158,7 @@ fn paging_goes_on_past_a_page_of_known_rows_or_of_none() {
         1 => ok(json!({"items": [], "next": 3})),
         from => ok(json!({"items": list[from..]})),
     });
-    let api = api.with("'items', 'token', 'at', next => 'next', page_param => 'from'", BY_ID);
+    let api = api.with("'items', 'token', 'at', next => 'next', page_param => 'from'", "");
     api.reload();
     api.list().push(item(7, 7));
     assert_eq!((api.reload(), api.ids()), ("1 inserted".into(), SEVEN.into()));
@@ -167,7 +167,7 @@ fn paging_goes_on_past_a_page_of_known_rows_or_of_none() {
 #[test]
 fn a_server_that_never_comes_to_an_end_is_given_up_soon() {
     for arguments in ["'token', next => 'next', page_param => 'from'", "'link', next => 'next'", "'page'", "'offset'"] {
-        let api = Api::new(3, |_, list| ok(json!({"items": list, "next": "same"})))
+        let api = Api::new(3, |_, list| ok(json!({"items": list, "next": "?same"})))
             .with(&format!("'items', {arguments}"), BY_ID);
         stops(&api).is_one_of(&["ET103", "ET104"]).says(&["page_param"]);
         assert!(api.http.requests().len() < 15, "{arguments}");

@@ -231,3 +231,11 @@ fn a_name_stays_a_name_in_a_query_or_a_path() {
     s.refused(&s.source("fields => '{Typo}'"), "").says(&["No such column", "fields"]);
     assert_eq!(s.with("", "").reload(), "1 inserted");
 }
+
+#[test]
+fn test_connection_tries_a_dataiku_key() {
+    let s = Preset::new(Dataiku, 0, 0);
+    assert_eq!(s.one("SELECT etl.test_connection('app')"), "signed in");
+    s.run("ALTER USER MAPPING FOR PUBLIC SERVER app OPTIONS (SET api_key 'hunter3')");
+    s.error("SELECT etl.test_connection('app')").is("ET103").says(&["401"]).hides("hunter");
+}
