@@ -52,7 +52,8 @@ fn a_record_that_changes_on_an_early_page_during_a_run_is_taken_by_the_next() {
         }
     });
     let api = api.with("cursor => 'at', lookback => '0'", BY_ID);
-    (api.reload(), api.reload());
+    api.reload();
+    api.reload();
     assert_eq!(api.one("SELECT v FROM t WHERE id = 1"), "new");
 }
 
