@@ -1,5 +1,6 @@
 # make demo      loads a sample into a throwaway cluster; FILE=mine.csv KEY=id loads your file or URL
 # make test      runs every test; T=word runs those of pg_test whose names hold the word
+#                PG=18 takes that version of PostgreSQL, 16 to 18, from conda-forge, with micromamba
 #                the tests of stores need micromamba on the PATH: see scripts/store_servers.sh
 # make install   installs a release build for PG_CONFIG, and etl-loader in PREFIX/bin
 # make bench     runs the benchmark. ROW, SHAPE, ROWS and SETTINGS each take a list:
@@ -12,6 +13,13 @@
 # make soak      strikes runs with faults for ROUNDS=1000 from SEED=1, and makes RUNS=10000 on one connection
 # make freeze    keeps the install script of a release: see sql/upgrade/README.md
 # make cluster   keeps a throwaway cluster up until Ctrl-C; PROFILE=release, SET="work_mem=1GB jit=off", RUN=command
+
+ifdef PG
+conda = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pg_etl/servers/postgresql-$(PG)
+PG_CONFIG = $(conda)/env/bin/pg_config
+# conda-forge has neither pg_cron nor mysql_fdw, which the tests of these names need.
+left_out = pg_cron:: mariadb:: needs_pg_cron
+endif
 
 PG_CONFIG ?= pg_config
 PREFIX ?= /usr/local
@@ -31,18 +39,21 @@ export FILE KEY RUN
 cargo_profile = --profile $(patsubst debug,dev,$(PROFILE))
 major = $$('$(PG_CONFIG)' --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
 
-.PHONY: build extension loader packages test-packages store-servers demo test lint install bench soak freeze cluster
+.PHONY: postgres build extension loader packages test-packages store-servers demo test lint install bench soak freeze cluster
 .NOTPARALLEL:
 
 build: extension loader
 
-packages:
+postgres:
+	@$(if $(PG),scripts/postgres.sh '$(PG)' '$(conda)')
+
+packages: postgres
 	@scripts/packages.sh
 
-test-packages:
+test-packages: postgres
 	@scripts/packages.sh test
 
-store-servers:
+store-servers: postgres
 	@scripts/store_servers.sh
 
 extension: packages
@@ -56,9 +67,10 @@ demo: build
 
 test: test-packages $(if $(T),$(if $(findstring stores,$(T)),store-servers),store-servers) extension $(if $(T),$(if $(findstring loader,$(T))$(findstring stores,$(T))$(findstring soak,$(T)),loader),loader)
 	$(if $(T),,cargo test -p etl-fetch -p etl-loader)
-	cargo test -p pg_test --test suite -- $(T)
+	$(if $(left_out),@echo 'LEFT OUT for want of pg_cron and mysql_fdw:'; cargo test -q -p pg_test --test suite -- --list $(left_out))
+	cargo test -p pg_test --test suite -- $(T) $(addprefix --skip ,$(left_out))
 
-lint:
+lint: postgres
 	@scripts/packages.sh lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --no-default-features --features pg_etl/pg$(major) -- -D warnings

@@ -38,6 +38,18 @@ for folder in --bindir --pkglibdir --sharedir; do
 done
 stage_extension "$home/root"
 
+# Not so conda's, which has its prefix written into it. Another path of the same length can take that place.
+prefix=$(dirname "$("$PG_CONFIG" --bindir)")
+if [[ -d $prefix/conda-meta ]]; then
+    ln -s "root$prefix" "$home/c"
+    printf -v padded '%-*s' "${#prefix}" "$home/c"
+    if ((${#padded} > ${#prefix})); then
+        echo "Set TMPDIR to a shorter path: $home/c cannot stand in for $prefix." >&2
+        exit 1
+    fi
+    LC_ALL=C sed -i "s|$prefix|${padded// //}|g" "$bin"/{postgres,initdb,pg_ctl,pg_config}
+fi
+
 password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
 echo "$password" >"$home/password"
 if ((EUID == 0)); then chown nobody "$home"; fi

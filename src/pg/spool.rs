@@ -6,8 +6,8 @@ use etl_fetch::Result;
 use pgrx::pg_sys;
 
 use super::memory::Memory;
-use super::types::attributes;
 use super::value::c_string;
+use super::versions::attributes;
 use super::{Column, RowSink, Val, check_for_interrupts, memory_budget};
 
 pub struct Spool {

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use etl_fetch::{Fault, Result};
 use pgrx::pg_sys;
 
+use super::versions::{read_file, write_file};
+
 /// It belongs to no transaction: it is removed when this is dropped, or the backend ends.
 pub struct TempFile {
     file: pg_sys::File,
@@ -30,23 +32,19 @@ impl TempFile {
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         for piece in bytes.chunks(1 << 30) {
-            let (start, length) = (piece.as_ptr().cast_mut().cast(), piece.len() as i32);
-            // SAFETY: the file is open, and the bytes are only read.
-            if unsafe { pg_sys::FileWrite(self.file, start, length, self.len as i64, pg_sys::PG_WAIT_EXTENSION) }
-                != length
-            {
+            // SAFETY: the file is open.
+            if !unsafe { write_file(self.file, piece, self.len as i64) } {
                 let cause = std::io::Error::last_os_error();
                 return Err(Fault::Postgres(*b"53100").error(format!("could not write a temporary file: {cause}")));
             }
-            self.len += length as u64;
+            self.len += piece.len() as u64;
         }
         Ok(())
     }
 
     pub fn read(&self, offset: u64, into: &mut [u8]) -> Result<()> {
-        let (start, length) = (into.as_mut_ptr().cast(), i32::try_from(into.len()).expect("a piece under 2 GB"));
-        // SAFETY: the file is open, and `into` has room for `length` bytes.
-        if unsafe { pg_sys::FileRead(self.file, start, length, offset as i64, pg_sys::PG_WAIT_EXTENSION) } != length {
+        // SAFETY: the file is open.
+        if !unsafe { read_file(self.file, into, offset as i64) } {
             let cause = std::io::Error::last_os_error();
             return Err(Fault::Postgres(*b"58030").error(format!("could not read a temporary file: {cause}")));
         }

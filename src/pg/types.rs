@@ -4,6 +4,7 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::memory::Memory;
 use super::value::{c_string, from_c_string};
+use super::versions::{attributes, parse_type};
 use super::{Block, Val};
 
 /// The built-in types that the extension knows by name.
@@ -32,9 +33,7 @@ impl Column {
 
     /// `type_name` is parsed as a type and nothing else.
     pub fn of_type(name: &str, type_name: &str) -> Self {
-        let (mut oid, mut typmod) = (Oid::INVALID, -1);
-        // SAFETY: the pointers are valid for the call.
-        unsafe { pg_sys::parseTypeString(c_string(type_name).as_ptr(), &mut oid, &mut typmod, false) };
+        let (oid, typmod) = parse_type(&c_string(type_name));
         Self { typmod, ..Self::new(name, oid) }
     }
 
@@ -107,13 +106,6 @@ pub fn quote_if_needed(name: &str) -> String {
     let name = c_string(name);
     // SAFETY: gives its argument, or a new C string.
     unsafe { from_c_string(pg_sys::quote_identifier(name.as_ptr())) }.expect("never null")
-}
-
-/// # Safety
-/// `desc` is a valid descriptor.
-pub(super) unsafe fn attributes<'a>(desc: pg_sys::TupleDesc) -> &'a [pg_sys::FormData_pg_attribute] {
-    // SAFETY: the caller's promise.
-    unsafe { (*desc).attrs.as_slice((*desc).natts as usize) }
 }
 
 /// # Safety

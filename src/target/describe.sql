@@ -8,6 +8,7 @@ SELECT c.oid::int8, format('%I.%I', n.nspname, c.relname) AS sql, c.relname AS n
        c.relkind = 'r' AND c.relam = 2 AND NOT (
            c.relispartition OR c.relhassubclass OR c.relhasrules OR row_security_active(c.oid)
            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid)
+           OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')
        ) AS is_plain,
        tree.leaves::int8[],
        (SELECT coalesce(json_agg(json_build_object(

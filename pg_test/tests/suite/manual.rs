@@ -113,15 +113,17 @@ impl Stage {
     }
 }
 
-fn run_page(path: &Path) -> Result<(), String> {
+fn run_page(path: &Path, with_add_ons: bool) -> Result<(), String> {
     let page = fs::read_to_string(path).unwrap();
     let blocks = blocks(&page);
     let is_run = |block: &&Block| block.fence == ["sql"];
-    if !blocks.iter().any(|block| is_run(&block)) {
+    let creates = |name| blocks.iter().filter(is_run).any(|block| block.text.contains(&format!("EXTENSION {name}")));
+    if !blocks.iter().any(|block| is_run(&block)) || with_add_ons != (creates("pg_cron") || creates("mysql_fdw")) {
         return Ok(());
     }
-    let db = Cluster::start(&["shared_preload_libraries=pg_cron", "cron.max_running_jobs=0"]).connect("postgres");
-    if !blocks.iter().filter(is_run).any(|block| block.text.contains("CREATE EXTENSION pg_etl")) {
+    let pg_cron = ["shared_preload_libraries=pg_cron", "cron.max_running_jobs=0"];
+    let db = Cluster::start(if with_add_ons { &pg_cron } else { &[] }).connect("postgres");
+    if !creates("pg_etl") {
         db.run("CREATE EXTENSION pg_etl");
     }
     let stage = Stage { folder: db.folder(), http: Http::start() };
@@ -157,12 +159,21 @@ fn run_page(path: &Path) -> Result<(), String> {
 
 #[test]
 fn every_example_works_as_its_page_says() {
+    run_pages(false);
+}
+
+#[test]
+fn so_does_each_on_a_page_that_needs_pg_cron_or_mysql_fdw() {
+    run_pages(true);
+}
+
+fn run_pages(with_add_ons: bool) {
     let only = std::env::var("PAGE").unwrap_or_default();
     let pages = [PROJECT.into(), Path::new(PROJECT).join("docs")].map(|folder: PathBuf| fs::read_dir(folder).unwrap());
     let pages = pages.into_iter().flatten().map(|entry| entry.unwrap().path());
     let is_wanted = |name: &str| name.ends_with(".md") && name.contains(&only);
     let pages: Vec<_> = pages.filter(|page| is_wanted(&page.file_name().unwrap().to_string_lossy())).collect();
     assert!(!pages.is_empty(), "no page has {only:?} in its name");
-    let faults: Vec<_> = pages.iter().filter_map(|page| run_page(page).err()).collect();
+    let faults: Vec<_> = pages.iter().filter_map(|page| run_page(page, with_add_ons).err()).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n\n"));
 }

@@ -79,7 +79,7 @@ impl Indexes {
                 }
             }
             if needs_executor {
-                versions::insert_index_tuples(open.result, slot, open.state, images.is_some());
+                versions::insert_index_tuples(open.result, slot, open.state, images.is_some(), false);
             }
         }
     }

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, Oid, ffi::pg_guard_ffi_boundary};
 use super::Open;
 use super::indexes::Indexes;
 use crate::pg::spool::read_slot;
-use crate::pg::types::attributes;
+use crate::pg::versions::attributes;
 use crate::pg::{Val, check_for_interrupts, versions};
 
 /// So many rows stay in the processor's cache until they are written.

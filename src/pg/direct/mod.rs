@@ -12,7 +12,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, Oid, TupleTableSlot, ffi::pg_guard_ffi_boundary};
 
 use super::memory::Memory;
-use super::types::attributes;
+use super::versions::{self, attributes};
 pub use insert::DirectInsert;
 pub use update::DirectUpdate;
 
@@ -46,7 +46,7 @@ impl Open {
             let parse = pg_sys::make_parsestate(ptr::null_mut());
             pg_sys::addRangeTableEntryForRelation(parse, relation, lock, ptr::null_mut(), false, false);
             let state = pg_sys::CreateExecutorState();
-            pg_sys::ExecInitRangeTable(state, (*parse).p_rtable);
+            versions::init_range_table(state, &*parse);
             pg_sys::MakePerTupleExprContext(state);
             let result = pg_sys::palloc0(size_of::<pg_sys::ResultRelInfo>()).cast::<pg_sys::ResultRelInfo>();
             pg_sys::ExecInitResultRelation(state, result, 1);

@@ -8,7 +8,7 @@ use super::Open;
 use super::indexes::Indexes;
 use crate::pg::Val;
 use crate::pg::spool::read_slot;
-use crate::pg::types::attributes;
+use crate::pg::versions::{NewEntries, attributes, insert_index_tuples};
 
 pub struct DirectUpdate {
     images: [Vec<Val<'static>>; 2],
@@ -65,16 +65,18 @@ impl DirectUpdate {
                     (*values.add(at), *nulls.add(at)) = (val.datum(), val.is_null());
                 }
                 open.complete(new);
-                let (command, mut failure, mut lock, mut has_moved) =
-                    (pg_sys::GetCurrentCommandId(true), Default::default(), 0, false);
+                let (command, mut failure, mut lock, mut entries) =
+                    (pg_sys::GetCurrentCommandId(true), Default::default(), 0, NewEntries::default());
                 let none = ptr::null_mut();
                 let outcome = pg_guard_ffi_boundary(|| {
-                    update(relation, &mut place, new, command, any, none, true, &mut failure, &mut lock, &mut has_moved)
+                    update(relation, &mut place, new, command, any, none, true, &mut failure, &mut lock, &mut entries)
                 });
                 (outcome == pg_sys::TM_Result::TM_Ok).then_some(())?;
                 let after = read_slot(new, after);
-                if has_moved {
-                    self.indexes.add(open, new, Some([before, after]));
+                match u64::from(entries) {
+                    0 => {}
+                    1 => self.indexes.add(open, new, Some([before, after])),
+                    _ => insert_index_tuples(open.result, new, open.state, true, true),
                 }
                 Some(written(before, after))
             };
