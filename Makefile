@@ -3,6 +3,7 @@
 #                PG=18 takes that version of PostgreSQL, 16 to 18, from conda-forge, with micromamba
 #                the tests of stores need micromamba on the PATH: see scripts/store_servers.sh
 # make install   installs a release build for PG_CONFIG, and etl-loader in PREFIX/bin
+# make package   builds .debs and a tarball of a release build for PG_CONFIG, in target/packages
 # make bench     runs the benchmark. ROW, SHAPE, ROWS and SETTINGS each take a list:
 #                  ROW=all           1 to 12, or a name that docs/speed.md lists
 #                  SHAPE=leads       all, or a name that docs/speed.md lists
@@ -25,7 +26,7 @@ PG_CONFIG ?= pg_config
 PREFIX ?= /usr/local
 PROFILE ?= debug
 CARGO_TARGET_DIR ?= $(CURDIR)/target
-install bench: PROFILE = release
+install package bench: PROFILE = release
 
 export PG_CONFIG
 export PGRX_PG_CONFIG_PATH = $(PG_CONFIG)
@@ -39,7 +40,7 @@ export FILE KEY RUN
 cargo_profile = --profile $(patsubst debug,dev,$(PROFILE))
 major = $$('$(PG_CONFIG)' --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
 
-.PHONY: postgres build extension loader packages test-packages store-servers demo test lint install bench soak freeze cluster
+.PHONY: postgres build extension loader packages test-packages store-servers demo test lint install package bench soak freeze cluster
 .NOTPARALLEL:
 
 build: extension loader
@@ -65,7 +66,10 @@ loader: packages
 demo: build
 	@scripts/cluster.sh scripts/demo.sh
 
-test: test-packages $(if $(T),$(if $(findstring stores,$(T)),store-servers),store-servers) extension $(if $(T),$(if $(findstring loader,$(T))$(findstring stores,$(T))$(findstring soak,$(T)),loader),loader)
+# The target $1, if all tests are run or T has one of the words $2.
+for_tests = $(if $(T),$(if $(strip $(foreach word,$2,$(findstring $(word),$(T)))),$1),$1)
+
+test: test-packages $(call for_tests,store-servers,stores server) extension $(call for_tests,loader,loader stores server soak packages)
 	$(if $(T),,cargo test -p etl-fetch -p etl-loader)
 	$(if $(left_out),@echo 'LEFT OUT for want of pg_cron and mysql_fdw:'; cargo test -q -p pg_test --test suite -- --list $(left_out))
 	cargo test -p pg_test --test suite -- $(T) $(addprefix --skip ,$(left_out))
@@ -78,6 +82,10 @@ lint: postgres
 
 install: build
 	@scripts/install.sh '$(PREFIX)'
+
+package: build
+	@scripts/packages.sh package
+	@scripts/package.sh '$(CARGO_TARGET_DIR)/packages'
 
 bench: $(if $(ROW),$(if $(filter s3 latency all,$(ROW)),store-servers),store-servers) extension $(if $(ROW),$(if $(filter 12 bridge all,$(ROW)),loader),loader)
 	cargo run --release -p pg_test --bin bench

@@ -4,6 +4,7 @@
 # Runs the command beside a throwaway cluster that has the current build. The server runs from a private copy of its
 # own files, so nothing is installed. The command gets PGHOST, PGPORT, PGUSER, PGPASSWORD, PGDATABASE, the server's
 # programs on its PATH, and ETL_CLUSTER: a folder that holds server.log and goes with the cluster.
+# With ETL_UNPACK, the extension is not the build, but what that shell command unpacks into the private root.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -36,9 +37,14 @@ for folder in --bindir --pkglibdir --sharedir; do
     mkdir -p "$home/root$folder"
     cp -R "$folder/." "$home/root$folder"
 done
-stage_extension "$home/root"
+if [[ ${ETL_UNPACK:-} ]]; then
+    find "$home/root" -name 'pg_etl[.-]*' -delete
+    env -C "$home/root" bash -ec "$ETL_UNPACK"
+else
+    stage_extension "$home/root"
+fi
 
-# Not so conda's, which has its prefix written into it. Another path of the same length can take that place.
+# conda's server has its prefix written into it, and looks only there. A path of the same length can take that place.
 prefix=$(dirname "$("$PG_CONFIG" --bindir)")
 if [[ -d $prefix/conda-meta ]]; then
     ln -s "root$prefix" "$home/c"

@@ -30,3 +30,9 @@ stage_extension() {
     find "$project/sql/upgrade" -name '*.sql' -exec cp {} "$share/" ';'
     install_script >"$share/pg_etl--$version.sql"
 }
+
+# Lays the built loader out under the prefix $1, with its manual pages and shell completions.
+stage_loader() {
+    install -D "$ETL_BUILD/etl-loader" "$1/bin/etl-loader"
+    "$ETL_BUILD/etl-loader" write-docs "$1/share"
+}

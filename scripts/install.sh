@@ -7,7 +7,7 @@ source "$(dirname "$0")/common.sh"
 staged=$(mktemp -d)
 trap 'rm -rf "$staged"' EXIT
 stage_extension "$staged"
-install -D "$ETL_BUILD/etl-loader" "$staged$(realpath -m "$1")/bin/etl-loader"
+stage_loader "$staged$(realpath -m "$1")"
 
 find "$staged" -type f -printf '/%P\n' | sort | while read -r file; do
     destination=${DESTDIR:-}$file

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing for a build, and with `test`, `stores` or `lint` for those too.
+# Installs the Debian packages that are missing for a build, and with `test`, `stores`, `package` or `lint` for those too.
 
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
@@ -25,15 +25,16 @@ if [[ $major ]]; then wanted+=("postgresql-$major" "postgresql-server-dev-$major
 case ${1:-} in
 test)
     # The core packages bring no service.
-    wanted+=(openssl mariadb-server-core mariadb-client-core)
+    wanted+=(dpkg-dev openssl mariadb-server-core mariadb-client-core)
     if [[ $major ]]; then wanted+=("postgresql-$major-cron" "postgresql-$major-mysql-fdw"); fi
     ;;
 stores)
     # The libraries of the servers that store_servers.sh unpacks.
     wanted+=(openssl openssh-client libnss-wrapper libwrap0
-        libhiredis0.14 libmemcached11 libmemcachedutil2 libpcre2-posix3 libsodium23)
+        libhiredis0.14 libmemcached11 libmemcachedutil2 libpcre2-posix3 libsodium23 libevent-2.1-7 libc-ares2)
     command -v npm >/dev/null || wanted+=(npm)
     ;;
+package) wanted+=(dpkg-dev) ;;
 lint) wanted+=(shellcheck) ;;
 esac
 

@@ -2,6 +2,7 @@
 # Puts the servers that the stores are tested against into a cache folder, and starts none. It takes some of these
 # names, and with none installs all:
 #   debian      OpenSSH, ProFTPD and vsftpd. They are only unpacked, since installing them would start them as services.
+#   pgbouncer   Debian's, unpacked likewise
 #   azurite     Microsoft's emulator of Azure Storage, with npm
 #   seaweedfs   an S3 server, from conda-forge, with micromamba
 
@@ -16,10 +17,10 @@ need() {
     exit 1
 }
 
-debian() {
-    need apt-get "OpenSSH, ProFTPD and vsftpd"
+unpack() {
+    need apt-get "$*"
     as_root apt-get update -qq
-    apt-get download -qq -o APT::Sandbox::User=root openssh-server proftpd-core proftpd-mod-crypto vsftpd
+    apt-get download -qq -o APT::Sandbox::User=root "$@"
     for package in *.deb; do dpkg-deb -x "$package" .; done
 }
 
@@ -34,14 +35,15 @@ seaweedfs() {
 }
 
 "$project/scripts/packages.sh" stores
-(($#)) || set -- debian azurite seaweedfs
+(($#)) || set -- debian pgbouncer azurite seaweedfs
 for name; do
     [[ -e $servers/$name/installed ]] && continue
     echo "About to put $name into $servers"
     mkdir -p "$servers/$name"
     cd "$servers/$name"
     case $name in
-    debian) debian ;;
+    debian) unpack openssh-server proftpd-core proftpd-mod-crypto vsftpd ;;
+    pgbouncer) unpack pgbouncer ;;
     azurite) azurite ;;
     seaweedfs) seaweedfs ;;
     *) exit 2 ;;

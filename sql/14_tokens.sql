@@ -34,4 +34,3 @@ BEGIN ATOMIC
           AND NOT EXISTS (SELECT FROM etl._token_keys k WHERE (k.holder, k.origin) = (t.holder::oid, t.origin))
         FOR UPDATE SKIP LOCKED);
 END;
-REVOKE ALL ON FUNCTION etl._keep_tokens FROM PUBLIC;

@@ -80,6 +80,8 @@ CREATE TABLE etl._tombstones (
     run_id bigint NOT NULL,
     key text COLLATE "C" NOT NULL,
     order_value text,
+    -- The one role whose runs it holds for. NULL: all.
+    holder regrole,
     PRIMARY KEY (target_id, key, run_id)
 );
 

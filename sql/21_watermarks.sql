@@ -54,5 +54,3 @@ BEGIN ATOMIC
     DELETE FROM etl._taken t WHERE pipeline_id = pipeline
         AND NOT EXISTS (SELECT FROM etl._watermarks w WHERE (w.pipeline_id, w.taken_id) = (pipeline, t.taken_id));
 END;
-
-REVOKE ALL ON FUNCTION etl._rewind_watermark, etl._save_watermark FROM PUBLIC;

@@ -82,6 +82,3 @@ BEGIN ATOMIC
     SELECT etl._rewind_watermark(pipeline, runs[1]);
     DELETE FROM etl._kept WHERE pipeline_id = pipeline;
 END;
-
-REVOKE ALL ON FUNCTION etl._forget_source, etl._drop_pipeline, etl._record_run, etl._remembers_source, etl._add_version,
-    etl._rewind FROM PUBLIC;

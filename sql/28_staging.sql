@@ -79,8 +79,6 @@ BEGIN ATOMIC
         SELECT pid FROM etl._loaders WHERE heard_at < clock_timestamp() - interval '2 minutes' FOR UPDATE SKIP LOCKED);
 END;
 
-REVOKE ALL ON FUNCTION etl._awaits_loader, etl._ask_loader, etl._sweep_staging FROM PUBLIC;
-
 CREATE FUNCTION etl._stage(pipeline text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
 COMMENT ON FUNCTION etl._stage IS 'For etl-loader: asks for what the next run will need, and keeps the answers.';
 

@@ -1,7 +1,12 @@
 -- What users read. A role sees the pipelines and runs of the roles that it is a member of.
 
+-- Since PostgreSQL 16 a membership may give neither the role's rights nor SET ROLE. Such a one does not count.
+CREATE FUNCTION etl._is_member(member oid, owner oid) RETURNS boolean LANGUAGE sql STABLE
+RETURN pg_has_role(member, owner, 'USAGE')
+    OR pg_has_role(member, owner, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END);
+
 CREATE FUNCTION etl._is_mine(owner regrole) RETURNS boolean LANGUAGE sql STABLE
-RETURN pg_has_role(owner::oid, 'MEMBER');
+RETURN etl._is_member(quote_ident(current_user)::regrole, owner);
 
 CREATE VIEW etl.pipelines WITH (security_barrier) AS
 SELECT p.name, p.owner, p.shown_source AS source,

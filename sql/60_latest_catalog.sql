@@ -26,7 +26,6 @@ SELECT d.view AS name, d.source, d.key::text[], d.order_by::text, d.method, d.ke
        c.relowner::regrole AS owner, d.storage
 FROM etl._latest_views d JOIN pg_class c ON c.oid = d.view
 WHERE pg_has_role(c.relowner, 'USAGE');
-GRANT SELECT ON etl.latest_views TO PUBLIC;
 COMMENT ON VIEW etl.latest_views IS 'The latest views of the roles that you are a member of.';
 COMMENT ON COLUMN etl.latest_views.name IS 'The view to read.';
 COMMENT ON COLUMN etl.latest_views.source IS 'The relation that holds every version of each key.';

@@ -109,7 +109,6 @@ CREATE UNLOGGED TABLE etl._latest_requests (
     default_schema name,
     caller         name DEFAULT current_user
 );
-GRANT INSERT (action, relation, argument, def, default_schema) ON etl._latest_requests TO PUBLIC;
 
 CREATE FUNCTION etl._latest_serve() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -63,5 +63,3 @@ BEGIN ATOMIC
     SELECT etl._record_run(
         (run::jsonb || jsonb_build_object('duration', clock_timestamp() - (run ->> 'started_at')::timestamptz))::json);
 END;
-
-REVOKE ALL ON FUNCTION etl._prune_runs, etl._record_terminated FROM PUBLIC;

@@ -106,8 +106,6 @@ BEGIN
     RETURN EXISTS (SELECT FROM etl._schedules WHERE pipeline_id = pipeline AND claimed_at = since);
 END $$;
 
-REVOKE ALL ON FUNCTION etl._table_name, etl._cycle, etl._wake_watchers, etl._unschedule, etl._is_lost FROM PUBLIC;
-
 CREATE FUNCTION etl.schedule(pipeline text, cron text, timezone text DEFAULT NULL, missed text DEFAULT 'catch_up')
 RETURNS timestamptz LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
 COMMENT ON FUNCTION etl.schedule IS 'Runs a pipeline at the times of a cron line, in place of any earlier line. Gives the next of them.';

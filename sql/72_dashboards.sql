@@ -38,4 +38,3 @@ BEGIN ATOMIC
     DELETE FROM etl._dashboards WHERE pipeline_id = pipeline;
     UPDATE etl._runs SET pipeline_id = NULL WHERE pipeline_id = _drop_automation.pipeline;
 END;
-REVOKE ALL ON FUNCTION etl._drop_automation FROM PUBLIC;

@@ -5,6 +5,7 @@ mod allow;
 mod answer;
 mod bridge;
 mod conninfo;
+mod docs;
 mod load;
 mod output;
 mod session;
@@ -17,13 +18,19 @@ mod watch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use output::Output;
 
+const EXAMPLES: &str = "\
+Examples:
+  etl-loader -d shop load leads.csv --into leads --key id
+  etl-loader -d shop run invoices --allow /srv/exports
+  etl-loader -d shop watch --allow /srv/exports";
+
 /// Loads files into PostgreSQL, and runs and watches its pipelines, through the extension pg_etl
 #[derive(Parser)]
-#[command(version, after_help = output::EXIT_CODES)]
+#[command(version, after_help = format!("{EXAMPLES}\n\n{}", output::EXIT_CODES))]
 struct Arguments {
     /// A postgresql:// URL, keyword=value settings or a database's name; the PG* variables fill in the rest
     #[arg(short, long, global = true, value_name = "URL")]
@@ -49,6 +56,8 @@ enum Command {
     Watch(watch::Watch),
     /// Show how each pipeline is doing, and exit with 1 if any is failing or overdue
     Status(status::Status),
+    /// Write the manual pages, and completions for bash, zsh and fish
+    WriteDocs(docs::Docs),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -62,6 +71,7 @@ async fn main() -> ExitCode {
         Command::Run(run) => run.run(&database, &output).await,
         Command::Watch(watch) => watch.run(&database, &output).await,
         Command::Status(status) => status.run(&database, &output).await,
+        Command::WriteDocs(docs) => docs.run(Arguments::command()).map(|()| ExitCode::SUCCESS),
     };
     output.finish(result)
 }

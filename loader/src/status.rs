@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use etl_fetch::{Fault, Result};
+use tokio_postgres::types::Type;
 
 use crate::output::Output;
 use crate::session::{Session, from_first_statement};
@@ -26,7 +27,12 @@ pub struct Status {
 impl Status {
     pub async fn run(&self, database: &str, output: &Output) -> Result<ExitCode> {
         let session = Session::open(database, output).await?;
-        let rows = session.client.query(STATUS, &[&self.pipelines]).await.map_err(from_first_statement)?;
+        // In one round trip, since a pooler may give each to another server.
+        let rows = session
+            .client
+            .query_typed(STATUS, &[(&self.pipelines, Type::TEXT_ARRAY)])
+            .await
+            .map_err(from_first_statement)?;
         let cells = |cells: Vec<Option<String>>| cells.into_iter().map(Option::unwrap_or_default).collect();
         let lines: Vec<Vec<String>> = rows.iter().map(|row| cells(row.get(2))).collect();
         if let Some(name) = self.pipelines.iter().find(|&name| lines.iter().all(|line| line[0] != *name)) {

@@ -4,4 +4,4 @@ FROM etl._pipelines p
 LEFT JOIN etl._targets t ON t.id = p.target_id
 LEFT JOIN pg_class c ON c.oid = t.relation
 LEFT JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE pg_has_role($1::oid, p.owner::oid, 'MEMBER')
+WHERE etl._is_member($1::oid, p.owner::oid)

@@ -9,5 +9,5 @@ FROM (
     FROM etl._schedules, etl._is_lost(pipeline_id, claimed_by, claimed_at) is_lost WHERE claimed_by IS NOT NULL
 ) r(pipeline_id, pid, is_lost, step, files, bytes, rows)
 JOIN etl._pipelines p ON p.id = r.pipeline_id
-WHERE pg_has_role($1::oid, p.owner::oid, 'MEMBER') OR pg_has_role($1::oid, 'pg_monitor', 'USAGE')
+WHERE etl._is_member($1::oid, p.owner::oid) OR pg_has_role($1::oid, 'pg_monitor', 'USAGE')
 ORDER BY p.id, r.rows IS NULL

@@ -43,7 +43,7 @@ pub struct Logged {
 /// A run of a role that the caller is a member of.
 pub fn find(run_id: i64) -> Result<Logged> {
     let find = catalog(
-        "SELECT pipeline_id, trigger, since, until FROM etl._runs WHERE run_id = $1::int8 AND pg_has_role($2::oid, owner::oid, 'MEMBER')",
+        "SELECT pipeline_id, trigger, since, until FROM etl._runs WHERE run_id = $1::int8 AND etl._is_member($2::oid, owner::oid)",
     );
     let found = find.arg(run_id).arg(pg::current_role().to_u32()).row();
     found.ok_or_else(|| {

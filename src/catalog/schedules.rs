@@ -67,7 +67,7 @@ pub fn describe(table: &TableName, role: Oid) -> Watched {
     let describe = catalog(
         "SELECT c.relkind IN ('r', 'p') AS is_table, has_any_column_privilege($3::oid, c.oid, 'SELECT') IS TRUE AS may_read,
                 t.id AS target_id, EXISTS (SELECT FROM etl._pipelines WHERE (target_schema, target_name) = ($1, $2)
-                                              AND pg_has_role($3::oid, owner::oid, 'MEMBER')) AS is_planned
+                                              AND etl._is_member($3::oid, owner::oid)) AS is_planned
          FROM to_regclass(format('%I.%I', $1, $2)) r LEFT JOIN pg_class c ON c.oid = r LEFT JOIN etl._targets t ON t.relation = r",
     );
     describe.arg(&table.schema).arg(&table.name).arg(role.to_u32()).row().expect("one row")
@@ -109,7 +109,7 @@ pub fn due(role: Oid) -> Vec<Due> {
         "SELECT a.pipeline_id, p.owner::oid::int8,
                 (r.rolcanlogin AND has_database_privilege(r.oid, current_database(), 'CONNECT')) IS TRUE AS owner_may_log_in
          FROM etl._agenda a JOIN etl._pipelines p ON p.id = a.pipeline_id LEFT JOIN pg_roles r ON r.oid = p.owner
-         WHERE a.due_at <= clock_timestamp() AND a.claimed_by IS NULL AND pg_has_role($1::oid, p.owner::oid, 'MEMBER')
+         WHERE a.due_at <= clock_timestamp() AND a.claimed_by IS NULL AND etl._is_member($1::oid, p.owner::oid)
            AND NOT etl._awaits_loader(p.id, p.source)
          ORDER BY a.retry_at IS NOT NULL, a.due_at, a.pipeline_id",
     );
@@ -184,7 +184,7 @@ pub struct Lost {
 pub fn lost(role: Oid) -> Vec<Lost> {
     let lost = catalog(
         "SELECT s.* FROM etl._schedules s JOIN etl._pipelines p ON p.id = s.pipeline_id
-         WHERE claimed_by IS NOT NULL AND etl._is_lost(pipeline_id, claimed_by, claimed_at) AND pg_has_role($1::oid, p.owner::oid, 'MEMBER')
+         WHERE claimed_by IS NOT NULL AND etl._is_lost(pipeline_id, claimed_by, claimed_at) AND etl._is_member($1::oid, p.owner::oid)
          FOR UPDATE OF s SKIP LOCKED",
     );
     lost.arg(role.to_u32()).rows()

@@ -24,7 +24,7 @@ pub fn loaders_for(owner: Oid) -> Vec<Loader> {
     catalog("SELECT pg_stat_clear_snapshot()").run();
     let loaders = catalog(
         "SELECT pid, role::int8, serves IS NOT NULL AS is_own, allowed FROM etl._live_loaders
-         WHERE serves IS NULL AND role = $1::oid OR serves = pg_backend_pid() AND pg_has_role(role, $1::oid, 'MEMBER')
+         WHERE serves IS NULL AND role = $1::oid OR serves = pg_backend_pid() AND etl._is_member(role, $1::oid)
          ORDER BY is_own DESC, heard_at DESC",
     );
     loaders.arg(owner.to_u32()).rows()

@@ -16,6 +16,8 @@ pub struct Version {
     pub version: i64,
     pub run_id: i64,
     pub pipeline_id: Option<i64>,
+    /// The role with whose rights it was made.
+    pub maker: u32,
     pub history: Option<Description>,
     pub has_rows: bool,
     pub is_undo: bool,
@@ -25,7 +27,8 @@ pub struct Version {
 }
 
 fn select<'a>(condition: &str) -> Sql<'a> {
-    let columns = "v.*, t.relation::oid::int8, pg_has_role($1::oid, v.owner::oid, 'MEMBER') AS is_mine";
+    let columns =
+        "v.*, t.relation::oid::int8, v.owner::oid::int8 AS maker, etl._is_member($1::oid, v.owner::oid) AS is_mine";
     let versions = "etl._versions v JOIN etl._targets t ON t.id = v.target_id";
     catalog(format!("SELECT {columns} FROM {versions} WHERE {condition} ORDER BY v.version"))
         .arg(pg::current_role().to_u32())

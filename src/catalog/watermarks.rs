@@ -18,7 +18,7 @@ pub fn read<T: DeserializeOwned>(pipeline_id: i64) -> Option<T> {
 pub fn shown(pipeline: &str) -> Result<Option<String>> {
     let shown = catalog(
         "SELECT w.shown FROM etl._pipelines p LEFT JOIN etl._current_watermarks w ON w.pipeline_id = p.id
-         WHERE p.name = $1 AND pg_has_role($2::oid, p.owner::oid, 'MEMBER')",
+         WHERE p.name = $1 AND etl._is_member($2::oid, p.owner::oid)",
     );
     let found = shown.arg(pipeline).arg(pg::current_role().to_u32()).values().pop();
     found.ok_or_else(|| super::pipelines::unknown(pipeline))

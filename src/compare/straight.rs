@@ -22,15 +22,15 @@ impl<'a> Straight<'a> {
         let Merge { run, table, layout, target_id } = merge;
         let numbers = crate::write::direct_insert_columns(merge).filter(|_| !run.is_plain)?;
         let keys = if layout.key.is_empty() { None } else { Some(KeyHasher::new(layout)?) };
-        // An old snapshot does not show what others have added since.
-        let is_empty = || match pg::is_read_committed() {
-            true => table.is_empty(),
-            false => sql("SELECT pg_relation_size($1::regclass) = 0").arg(&table.sql).value(),
-        };
-        // A lock that turns out to be of no use is given back, by the rollback.
+        // An old snapshot does not show what others have added since, and they still see what this transaction deleted.
+        let is_sure =
+            "SELECT pg_relation_size($1::oid) = 0 OR $2::bool AND pg_stat_get_xact_tuples_deleted($1::oid) = 0";
+        let is_sure = sql(is_sure).fixed().arg(table.oid.to_u32()).arg(pg::is_read_committed());
+        let is_empty = || is_sure.value() && table.is_empty();
+        // The lock takes the right that LOCK does. If it turns out to be of no use, the rollback gives it back.
         let lock = || {
             pg::attempt(|| {
-                if pg::try_lock_exclusively(table.oid) && is_empty() {
+                if table.may_update && pg::try_lock_exclusively(table.oid) && is_empty() {
                     Ok(())
                 } else {
                     Err(etl_fetch::Fault::BadTarget.error("in use"))

@@ -50,7 +50,7 @@ pub fn judge(merge: Merge, rows: Spool, is_first: bool, is_first_load: bool) -> 
         .map(|(number, _): (u32, _)| number.to_string());
     let probe = rows.len() * ROWS_PER_PROBE < table.estimated_rows() && !layout.null_keys && buried.is_none();
     let query = sql(statements::verdicts(table, layout, &how)).arg(format!("{{{}}}", statements::list(late, ",")));
-    let query = query.with_probes("incoming", &rows, probe);
+    let query = query.with_probes("incoming", &rows, probe).giving(rows.columns());
     let query = buried.iter().fold(query, |query, buried| query.with("tombstones", buried));
 
     let mut markers = layout.spool();
@@ -84,7 +84,8 @@ pub fn judge(merge: Merge, rows: Spool, is_first: bool, is_first_load: bool) -> 
         let order = layout.order.map_or("NULL".into(), statements::incoming);
         let keys = sql(format!("SELECT {}, {order}::text FROM incoming i", statements::key_text(layout)))
             .with("incoming", &markers);
-        tombstones::add(target, run.id, &keys.spool(&texts(&["key", "order_value"])));
+        let is_private = table.has_row_security || !table.may_update;
+        tombstones::add(target, run.id, is_private, &keys.spool(&texts(&["key", "order_value"])));
     }
     Ok(plan)
 }

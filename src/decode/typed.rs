@@ -52,6 +52,7 @@ pub fn shape_of(run: &Run, columns: &[Column], namer: &Namer) -> Result<(Shape, 
 impl<'a> SqlFeed<'a> {
     pub fn new(run: &'a Run<'a>, query: Sql<'a>) -> Self {
         let (columns, namer) = (query.columns(), Namer::new(&run.spec.options));
+        let query = query.giving(&columns);
         Self { run, query, namer, place_of: Box::new(|_, line| Place { part: 0, line }), columns, origins: Vec::new() }
     }
 

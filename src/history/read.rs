@@ -1,11 +1,12 @@
-//! `etl.changes` and `etl.as_of`. They run with the caller's rights, and show only what the caller may read anyway.
+//! `etl.changes` and `etl.as_of`. They show only what the caller may read anyway.
 
 use etl_fetch::{Fault, Result};
 
-use super::Change;
 use super::images::{Images, not_kept, of_table};
-use crate::catalog::{runs, versions};
-use crate::pg::{Column, RowSink, Spool, oid, sql};
+use super::{Change, Description};
+use crate::catalog::runs;
+use crate::catalog::versions::{self, Version};
+use crate::pg::{self, Column, RowSink, Spool, oid, sql};
 use crate::spec::spelled;
 use crate::statements::list;
 use crate::target::Table;
@@ -17,6 +18,13 @@ fn require_open(table: &Table) -> Result<()> {
     } else {
         Err(denied.detail("It takes SELECT on the whole table, and no row security."))
     }
+}
+
+/// Reading rows back runs the checks and casts of their types. Those get the rights that they had in the run, and not the
+/// reader's.
+fn as_maker<T>(version: &Version, work: impl FnOnce() -> T) -> T {
+    let (maker, whole) = (version.maker.into(), || pg::with_settings(&[(c"row_security", "off")], work));
+    pg::as_role(maker, maker != pg::current_role(), || pg::with_catalog_path(whole))
 }
 
 fn columns_of(table: &Table) -> Vec<Column> {
@@ -32,7 +40,8 @@ pub fn changes(table: &Table, run_id: i64, sink: RowSink) -> Result<()> {
     if version.relation != table.oid.to_u32() {
         return Err(Fault::BadArgument.error(format!("run {run_id} did not write to table \"{}\"", table.name)));
     }
-    let (images, columns, row_type) = (Images::read(&version, table, false)?, columns_of(table), &table.sql);
+    let (_held, columns, row_type) = (table.hold()?, columns_of(table), &table.sql);
+    let images = as_maker(&version, || Images::read(&version, table, false))?;
     if images.description.digest.is_some() {
         let select = format!("SELECT 'insert'::text, NULL::{row_type}, ROW(r.*)::{row_type} FROM ({{}}) r");
         return rows_at(table, version.version, false, &select, sink);
@@ -46,12 +55,13 @@ pub fn changes(table: &Table, run_id: i64, sink: RowSink) -> Result<()> {
         side('o', Change::Insert),
         side('n', Change::Delete)
     );
-    images.in_zone(|| sql(select).with("images", &images.rows).each(sink)).map(drop)
+    as_maker(&version, || images.in_zone(|| sql(select).with("images", &images.rows).each(sink))).map(drop)
 }
 
 /// Gives the table's columns.
 pub fn as_of(table: &Table, version: i64, sink: RowSink) -> Result<()> {
     require_open(table)?;
+    let _held = table.hold()?;
     rows_at(table, version, true, "{}", sink)
 }
 
@@ -78,6 +88,18 @@ fn rows_at(table: &Table, version: i64, same_snapshot: bool, select: &str, sink:
             Fault::NoHistory.error(format!("table \"{}\" was emptied by hand after version {version}", table.name))
         );
     }
+    as_maker(wanted, || take_back(table, description, (later, emptied), same_snapshot, select, sink))
+}
+
+/// `emptied` is the first of the `later` versions that found the table empty.
+fn take_back(
+    table: &Table,
+    description: &Description,
+    (later, emptied): (&[Version], Option<usize>),
+    same_snapshot: bool,
+    select: &str,
+    sink: RowSink,
+) -> Result<()> {
     let columns = columns_of(table);
     let named = |names: &mut dyn Iterator<Item = &String>| -> Vec<Column> {
         names.filter_map(|name| columns.iter().find(|column| column.name == *name).cloned()).collect()
@@ -106,7 +128,7 @@ fn rows_at(table: &Table, version: i64, same_snapshot: bool, select: &str, sink:
         };
         let both = sql(format!("{} UNION ALL {}", side('o', 1, Change::Insert), side('n', -1, Change::Delete)))
             .arg(version.version);
-        crate::pg::with_settings(&[(c"TimeZone", &description.timezone)], || {
+        pg::with_settings(&[(c"TimeZone", &description.timezone)], || {
             both.with("images", &images.rows).each(&mut |row| {
                 events.push(row);
                 Ok(())
@@ -136,5 +158,5 @@ fn rows_at(table: &Table, version: i64, same_snapshot: bool, select: &str, sink:
     };
     let (before, after) = select.rsplit_once("{}").expect("a place for the rows");
     let query = sql(format!("{before}{rows}{after}")).with("events", &events).same_snapshot(same_snapshot);
-    crate::pg::with_settings(&[(c"TimeZone", &description.timezone)], || query.each(sink)).map(drop)
+    pg::with_settings(&[(c"TimeZone", &description.timezone)], || query.each(sink)).map(drop)
 }

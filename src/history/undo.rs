@@ -27,13 +27,13 @@ pub fn undo(run_id: i64) -> Result<Report> {
     };
     let name = Table::describe(first.relation.into())?.table_name();
     let pipeline = first.pipeline_id.and_then(|id| pipelines::find_by_id(id).ok()).filter(|spec| spec.target == name);
-    let spec = pipeline.unwrap_or_else(|| Spec::for_table(name));
+    let spec = pipeline.unwrap_or_else(|| Spec { owner: first.maker.into(), ..Spec::for_table(name) });
     supervise(&spec, &Request { trigger: Trigger::Undo, ..Request::default() }, |start| {
         let (parts, retry) = (PartList::default(), Retry::default());
         let run = &Run::new(start, &parts, &retry);
         let table =
             &Table::open(&start.spec.target, true)?.ok_or_else(|| Fault::NoHistory.error("the table was dropped"))?;
-        let target_id = Registered::lock(table).id;
+        let (_held, target_id) = (table.hold()?, Registered::lock(table).id);
         let mut undone = versions::from(first.relation, first.version, false);
         if undone[0].is_undo || undone[0].undone {
             let what = if undone[0].undone { "has been undone already" } else { "is an undo itself" };

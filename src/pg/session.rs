@@ -85,7 +85,12 @@ pub fn as_role<T>(role: Oid, restricted: bool, work: impl FnOnce() -> T) -> T {
 }
 
 pub(super) fn as_extension<T>(work: impl FnOnce() -> T) -> T {
-    as_role(SUPERUSER, false, || with_settings(&[(c"search_path", "pg_catalog, pg_temp"), (c"jit", "off")], work))
+    as_role(SUPERUSER, false, || with_catalog_path(work))
+}
+
+/// In `work`, a name with no schema means what PostgreSQL itself has by that name.
+pub fn with_catalog_path<T>(work: impl FnOnce() -> T) -> T {
+    with_settings(&[(c"search_path", "pg_catalog, pg_temp"), (c"jit", "off")], work)
 }
 
 /// What a run's own tables may take: `maintenance_work_mem`, and most of the 150 MB that a run may add to it.

@@ -3,16 +3,17 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use etl_fetch::{Error, Result};
+use etl_fetch::{Error, Fault, Result};
 use pgrx::{pg_guard, pg_sys};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::memory::Memory;
-use super::session::as_extension;
+use super::session::{as_extension, with_catalog_path};
 use super::spool::read_slot;
 use super::types::columns_of;
 use super::value::c_string;
+use super::versions::attributes;
 use super::{Block, Column, RowSink, Spool, Val, infallible, oid};
 
 /// Starts each statement, and so marks where in an error's context our own SQL begins.
@@ -24,11 +25,13 @@ thread_local! {
     static PLANS: RefCell<HashMap<(String, Vec<pg_sys::Oid>), pg_sys::SPIPlanPtr>> = RefCell::default();
 }
 
+#[derive(Clone)]
 enum Arg<'a> {
     Text(Option<String>),
     Bytes(&'a [u8]),
 }
 
+#[derive(Clone)]
 pub struct Sql<'a> {
     text: String,
     args: Vec<Arg<'a>>,
@@ -36,6 +39,7 @@ pub struct Sql<'a> {
     same_snapshot: bool,
     is_privileged: bool,
     is_fixed: bool,
+    expected: Vec<pg_sys::Oid>,
 }
 
 pub fn sql<'a>(text: impl Into<String>) -> Sql<'a> {
@@ -46,6 +50,7 @@ pub fn sql<'a>(text: impl Into<String>) -> Sql<'a> {
         same_snapshot: false,
         is_privileged: false,
         is_fixed: false,
+        expected: Vec::new(),
     }
 }
 
@@ -86,9 +91,16 @@ impl<'a> Sql<'a> {
         Self { is_privileged: true, ..self.fixed() }
     }
 
-    /// For one of a few texts that are always the same. Unless it reads a spool, the backend keeps its plan.
+    /// For one of a few texts that are always the same, and whose answer is trusted: no table or function of a user's
+    /// can stand in for one of `pg_catalog`. Unless it reads a spool, the backend keeps its plan.
     pub fn fixed(self) -> Self {
         Self { is_fixed: true, ..self }
+    }
+
+    /// For a sink that takes the first values of a row to be of these types. A name can come to mean another type, and
+    /// a view can be replaced.
+    pub fn giving(self, columns: &[Column]) -> Self {
+        Self { expected: columns.iter().map(|column| column.base().oid).collect(), ..self }
     }
 
     /// Gives the number of rows written or selected.
@@ -110,7 +122,9 @@ impl<'a> Sql<'a> {
             rDestroy: Some(shut_down),
             mydest: pg_sys::CommandDest::DestTuplestore,
         };
-        let mut receiver = Receiver { dest, sink, row: Vec::new(), scratch: Memory::new(), error: None };
+        let (expected, unfit) = (&self.expected[..], Vec::new());
+        let mut receiver =
+            Receiver { dest, sink, expected, unfit, row: Vec::new(), scratch: Memory::new(), error: None };
         // SAFETY: the receiver starts with a `DestReceiver`, and outlasts the statement.
         let processed = self.prepared(|plan, params| unsafe {
             let dest = (&raw mut receiver).cast();
@@ -135,7 +149,7 @@ impl<'a> Sql<'a> {
 
     pub fn spool(&self, columns: &[Column]) -> Spool {
         let mut spool = Spool::new(columns);
-        self.for_each(|row| spool.push(row));
+        self.clone().giving(columns).for_each(|row| spool.push(row));
         spool
     }
 
@@ -214,7 +228,11 @@ impl<'a> Sql<'a> {
             pg_sys::SPI_finish();
             result
         };
-        if self.is_privileged { as_extension(connected) } else { connected() }
+        match (self.is_privileged, self.is_fixed) {
+            (true, _) => as_extension(connected),
+            (_, true) => with_catalog_path(connected),
+            _ => connected(),
+        }
     }
 }
 
@@ -222,6 +240,9 @@ impl<'a> Sql<'a> {
 struct Receiver<'a> {
     dest: pg_sys::DestReceiver,
     sink: RowSink<'a>,
+    expected: &'a [pg_sys::Oid],
+    /// The columns that may hold nothing but NULL, as they point to another type than is expected.
+    unfit: Vec<usize>,
     row: Vec<Val<'static>>,
     scratch: Memory,
     error: Option<Error>,
@@ -231,11 +252,29 @@ struct Receiver<'a> {
 unsafe extern "C-unwind" fn receive(slot: *mut pg_sys::TupleTableSlot, dest: *mut pg_sys::DestReceiver) -> bool {
     // SAFETY: `dest` is the receiver made in `each`, and the executor gives a slot that holds a row.
     unsafe {
-        let Receiver { sink, row, scratch, error, .. } = &mut *dest.cast::<Receiver>();
-        scratch.scratch(|| sink(read_slot(slot, row))).map_err(|stop| *error = Some(stop)).is_ok()
+        let Receiver { sink, unfit, row, scratch, error, .. } = &mut *dest.cast::<Receiver>();
+        let take = || {
+            let row = read_slot(slot, row);
+            if unfit.iter().any(|&at| !row[at].is_null()) {
+                let other =
+                    Fault::Postgres(*b"42804").error("a query gave a value of another type than it was to have");
+                super::error::raise(&other.hint("See whether a type or table of yours hides one of pg_catalog."));
+            }
+            sink(row)
+        };
+        scratch.scratch(take).map_err(|stop| *error = Some(stop)).is_ok()
     }
 }
 
-extern "C-unwind" fn start_up(_: *mut pg_sys::DestReceiver, _: i32, _: pg_sys::TupleDesc) {}
+#[pg_guard]
+unsafe extern "C-unwind" fn start_up(dest: *mut pg_sys::DestReceiver, _operation: i32, desc: pg_sys::TupleDesc) {
+    // SAFETY: `dest` is the receiver made in `each`, and the executor gives the result's descriptor.
+    unsafe {
+        let (Receiver { expected, unfit, .. }, given) = (&mut *dest.cast::<Receiver>(), attributes(desc));
+        let is_unfit =
+            |&at: &usize| !given[at].attbyval && !pg_sys::IsBinaryCoercible(given[at].atttypid, expected[at]);
+        *unfit = (0..given.len().min(expected.len())).filter(is_unfit).collect();
+    }
+}
 
 extern "C-unwind" fn shut_down(_: *mut pg_sys::DestReceiver) {}

@@ -24,6 +24,7 @@ pub fn deduplicate(spec: &Spec, request: &Request) -> Result<Report> {
         let (options, parts, retry) = (&spec.options, PartList::default(), Retry::default());
         let run = &Run::new(start, &parts, &retry);
         let table = &Table::open(&spec.target, true)?.expect("the argument is a regclass");
+        let _held = table.hold()?;
         let mut layout = Layout { key_match: options.key_match, null_keys: options.null_keys, ..Layout::default() };
         let key = options.key.iter().flatten().map(|name| layout.place_of(table, name, "key"));
         layout.key = key.collect::<Result<_>>()?;

@@ -105,7 +105,7 @@ fn steps(run: &Run, fetch: &Fetch, table: Option<&Table>) -> Result<Report> {
         let (shape, checks) = (feed.shape()?, Checks::of(run));
         checks.columns(run, &shape)?;
         let Some((table, registered, fits)) = target::fit(run, &shape, target)? else { return Ok(None) };
-        let layout = Layout::new(run, &table, &shape, &fits)?;
+        let (_held, layout) = (table.hold()?, Layout::new(run, &table, &shape, &fits)?);
         let merge = Merge { run, table: &table, layout: &layout, target_id: registered.id };
         let history = History::new(merge);
         run.progress.step(Step::Reading);

@@ -64,7 +64,7 @@ pub fn supervise(spec: &Spec, request: &Request, work: impl FnOnce(&Start) -> Re
 
 /// With the rights of the spec's owner, and under settings that do not depend on the caller.
 pub fn as_owner<T>(spec: &Spec, work: impl FnOnce() -> T) -> T {
-    let is_for_another = spec.pipeline.is_some() && [pg::outer_role(), pg::current_role()] != [spec.owner; 2];
+    let is_for_another = pg::current_role() != spec.owner || spec.pipeline.is_some() && pg::outer_role() != spec.owner;
     if is_for_another {
         // A trigger that is deferred would fire at commit, with the caller's rights.
         sql("SET CONSTRAINTS ALL IMMEDIATE").run();

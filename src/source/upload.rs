@@ -1,12 +1,14 @@
-//! Files that a client sends over its connection. They last until the end of its transaction.
+//! Files that a client sends over its connection. They last until the end of its transaction, and a run with another
+//! role's rights does not see them.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use etl_fetch::{Fault, Result};
+use pgrx::pg_sys::Oid;
 
-use crate::pg::TempFile;
+use crate::pg::{self, TempFile};
 
 const SCHEME: &str = "upload:";
 
@@ -17,7 +19,11 @@ struct Upload {
 }
 
 thread_local! {
-    static UPLOADS: RefCell<HashMap<String, Upload>> = RefCell::default();
+    static UPLOADS: RefCell<HashMap<(Oid, String), Upload>> = RefCell::default();
+}
+
+fn key(name: &str) -> (Oid, String) {
+    (pg::current_role(), name.into())
 }
 
 pub fn name_in(location: &str) -> Option<&str> {
@@ -27,10 +33,10 @@ pub fn name_in(location: &str) -> Option<&str> {
 /// Gives the file's location.
 pub fn append(name: &str, bytes: &[u8]) -> Result<String> {
     // Taken out first, so that a failed write leaves no file with a hole.
-    let open = UPLOADS.with_borrow_mut(|uploads| uploads.remove(name)).filter(|upload| !upload.was_read);
+    let open = UPLOADS.with_borrow_mut(|uploads| uploads.remove(&key(name))).filter(|upload| !upload.was_read);
     let mut file = open.and_then(|upload| Rc::into_inner(upload.file)).unwrap_or_else(TempFile::new);
     file.append(bytes)?;
-    UPLOADS.with_borrow_mut(|uploads| uploads.insert(name.into(), Upload { file: file.into(), was_read: false }));
+    UPLOADS.with_borrow_mut(|uploads| uploads.insert(key(name), Upload { file: file.into(), was_read: false }));
     Ok(format!("{SCHEME}{name}"))
 }
 
@@ -41,7 +47,7 @@ pub fn open(name: &str) -> Result<Rc<TempFile>> {
                 .error(format!("no file \"{name}\" was uploaded"))
                 .hint("Call etl.upload in the same transaction.")
         };
-        let upload = uploads.get_mut(name).ok_or_else(missing)?;
+        let upload = uploads.get_mut(&key(name)).ok_or_else(missing)?;
         upload.was_read = true;
         Ok(upload.file.clone())
     })

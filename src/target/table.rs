@@ -26,6 +26,7 @@ pub struct Table {
     /// A heap with no trigger, rule, policy, parent or child.
     pub is_plain: bool,
     pub has_deferred: bool,
+    has_citus: bool,
     leaves: Vec<u32>,
     pub columns: Vec<Stored>,
     pub unique_indexes: Vec<UniqueIndex>,
@@ -95,17 +96,49 @@ impl Table {
         } else if to_write {
             pg::lock_to_write(t.into());
         }
-        Self::describe(t.into()).map(Some)
+        match Self::describe(t.into())? {
+            table if table.table_name() == *name => Ok(Some(table)),
+            _ => Err(Fault::Postgres(*b"40001")
+                .error(format!("could not open table \"{}\": it was renamed just now", name.name))
+                .hint("Run again.")),
+        }
     }
 
     pub fn describe(oid: Oid) -> Result<Table> {
-        let table = sql(include_str!("describe.sql")).fixed().arg(oid.to_u32()).row::<Table>();
-        match table.ok_or_else(|| Fault::Postgres(*b"42P01").error("the target was dropped just now"))? {
+        // As it is now, like PostgreSQL's own view of it, and not as an older snapshot has it.
+        let describe = sql(include_str!("describe.sql")).fixed().arg(oid.to_u32()).same_snapshot(true);
+        match pg::with_latest_snapshot(|| describe.row::<Table>())
+            .ok_or_else(|| Fault::Postgres(*b"42P01").error("the target was dropped just now"))?
+        {
+            table if table.is_of_citus() => Err(Fault::BadTarget
+                .error(format!("cannot write to table \"{}\", which Citus manages", table.name))
+                .detail("Rows are found by their place, which does not tell the shards apart.")
+                .hint(format!(
+                    "Load a plain table on the coordinator, and copy from it with INSERT ... SELECT ... ON CONFLICT. \
+                     Or run: SELECT undistribute_table('{}');",
+                    table.sql.replace('\'', "''")
+                ))),
             table if matches!(table.kind, 'r' | 'p') => Ok(table),
             other => Err(Fault::BadTarget
                 .error(format!("\"{}\" is not a table", other.name))
                 .hint("Give a table, or a name that is free.")),
         }
+    }
+
+    /// Distributed and reference tables, whose rows are not in the heap of that name.
+    fn is_of_citus(&self) -> bool {
+        let listed = sql("SELECT FROM pg_dist_partition WHERE logicalrelid = $1::oid").arg(self.oid.to_u32());
+        self.has_citus && pg::with_latest_snapshot(|| listed.privileged().same_snapshot(true).run()) > 0
+    }
+
+    /// Rows are read and written by this description, so it must stay true.
+    pub fn hold(&self) -> Result<pg::Held> {
+        let columns = self.columns.iter().map(|stored| (stored.number, stored.column.oid));
+        pg::Held::new(self.oid, columns).ok_or_else(|| {
+            Fault::Postgres(*b"40001")
+                .error(format!("could not use table \"{}\": its columns changed meanwhile", self.name))
+                .hint("Try again. A source's query may not alter the target.")
+        })
     }
 
     /// By its exact name, else whatever the case, spacing or punctuation.

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use crate::{Cluster, Folder};
+use crate::{Cluster, Db, Folder};
 
 pub const PASSWORD: &str = "hunter2-s3cret";
 pub const AZURE_KEY: &str = "dGhlIGFjY291bnQga2V5IG9mIHRoZSB0ZXN0cw==";
@@ -90,8 +90,12 @@ impl Keys {
 
     /// That user may have no way into the cache folder.
     fn copy(&self, path: &str) -> String {
+        self.copy_of("debian", path)
+    }
+
+    fn copy_of(&self, server: &str, path: &str) -> String {
         let (name, from) =
-            (Path::new(path).file_name().unwrap().to_str().unwrap(), installed(&format!("debian/{path}")));
+            (Path::new(path).file_name().unwrap().to_str().unwrap(), installed(&format!("{server}/{path}")));
         // A file that this process had open for writing could not be run while one of its children holds it.
         assert!(Command::new("install").arg(from).arg(self.folder.path(name)).status().unwrap().success());
         self.folder.path(name)
@@ -122,6 +126,20 @@ fn start(name: &str, mut shell: Command, arguments: &[&str], ports: &[u16], is_r
         thread::sleep(Duration::from_millis(50));
     }
     server
+}
+
+/// In transaction mode, and handing out its connections in turn. Gives the URL by which `db` is reached through it.
+pub fn pgbouncer(db: &Db) -> (Server, String) {
+    let (port, Cluster { port: behind, password, .. }) = (free_port(), &**db.cluster());
+    let users = KEYS.write("pooled_users", format!("\"{}\" \"{password}\"\n", db.user));
+    let settings = format!(
+        "[databases]\n* = host=127.0.0.1 port={behind}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+         unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = {users}\npool_mode = transaction\n\
+         min_pool_size = 3\nserver_round_robin = 1\n"
+    );
+    let command = [KEYS.copy_of("pgbouncer", "usr/sbin/pgbouncer"), KEYS.write("pgbouncer.ini", settings)];
+    let server = start("pgbouncer", KEYS.shell(UNTIL_WE_END), &[&command[0], &command[1]], &[port], || true);
+    (server, db.url().replace(&format!(":{behind}/"), &format!(":{port}/")))
 }
 
 fn as_ourselves() -> Command {

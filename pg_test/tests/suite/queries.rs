@@ -68,7 +68,7 @@ at_both_sites! {
         assert_eq!([s.watermark(), s.sync(), s.one("SELECT watermark FROM etl.status")], ["1", "loaded +1 ~0 -0", "2"]);
         let monitor = s.role("monitor", &["pg_monitor"]);
         assert_eq!(monitor.one("SELECT watermark FROM etl.status"), "NULL");
-        monitor.error("SELECT etl.watermark('p')").is("42704");
+        monitor.error("SELECT etl.watermark('p')").is("42501");
     }
 
     fn the_status_names_the_transaction_that_holds_the_watermark_back(site) {

@@ -72,7 +72,7 @@ fn a_monitor_sees_every_state_and_no_row_data() {
     let monitor = s.role("monitor", &["pg_monitor"]);
     assert_eq!(status(&monitor, "p", "state, reason"), "failing|run 1 failed with SQLSTATE ET202");
     monitor.error("TABLE etl.runs").is("42501");
-    monitor.error("SELECT etl.retry(1)").is("42704");
+    monitor.error("SELECT etl.retry(1)").is("42501");
 }
 
 #[test]

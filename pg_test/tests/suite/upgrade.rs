@@ -49,12 +49,12 @@ fn each_released_version_upgrades_to_a_fresh_install_and_a_gap_would_show() {
     }
 
     // Made-up earlier versions, each of which lacks one thing: with a script that adds it, and with one that forgets to.
+    let [from, to] =
+        ["watermark", "set_watermark"].map(|name| current.find(&format!("CREATE FUNCTION etl.{name}")).unwrap());
+    let rights =
+        "REVOKE ALL ON FUNCTION etl.watermark FROM PUBLIC; GRANT EXECUTE ON FUNCTION etl.watermark TO etl_user";
     for (number, (lacking, added)) in [
-        (
-            "DROP FUNCTION etl.watermark",
-            &current[current.find("CREATE FUNCTION etl.watermark").unwrap()
-                ..current.find("CREATE FUNCTION etl.set_watermark").unwrap()],
-        ),
+        ("DROP FUNCTION etl.watermark", &*format!("{}{rights}", &current[from..to])),
         ("ALTER TABLE etl._runs ALTER files DROP NOT NULL", "ALTER TABLE etl._runs ALTER files SET NOT NULL"),
         ("REVOKE SELECT ON etl.runs FROM etl_user", "GRANT SELECT ON etl.runs TO etl_user"),
         (

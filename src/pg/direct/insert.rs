@@ -39,6 +39,25 @@ impl Drop for Page {
     }
 }
 
+/// Null for a plain NULL. As in INSERT, a domain gets to refuse a NULL.
+///
+/// # Safety
+/// `column` is one of `table`, which is open.
+unsafe fn default_of(table: pg_sys::Relation, column: &pg_sys::FormData_pg_attribute) -> *mut pg_sys::Node {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (default, domain) = (pg_sys::build_column_default(table, column.attnum.into()), column.atttypid);
+        if !default.is_null() || !pg_sys::DomainHasConstraints(domain) {
+            return default;
+        }
+        let mut typmod = column.atttypmod;
+        let base = pg_sys::getBaseTypeAndTypmod(domain, &mut typmod);
+        let null = pg_sys::makeNullConst(base, typmod, column.attcollation).cast();
+        let (context, form) = (pg_sys::CoercionContext::COERCION_IMPLICIT, pg_sys::CoercionForm::COERCE_IMPLICIT_CAST);
+        pg_sys::coerce_to_domain(null, base, typmod, domain, context, form, -1, false)
+    }
+}
+
 impl DirectInsert {
     /// `numbers` are those of the columns that a row has values for.
     pub fn new(table: Oid, numbers: &[i16]) -> Self {
@@ -56,7 +75,7 @@ impl DirectInsert {
             let columns = attributes((*open.relation).rd_att);
             let defaults = (0..columns.len())
                 .filter(|at| !open.places.contains(at) && !columns[*at].attisdropped && columns[*at].attgenerated == 0)
-                .map(|at| (at, pg_sys::build_column_default(open.relation, at as i32 + 1)))
+                .map(|at| (at, default_of(open.relation, &columns[at])))
                 .filter(|(_, default)| !default.is_null())
                 .map(|(at, default)| (at, pg_sys::ExecPrepareExpr(default.cast(), open.state)));
             let page = pg_sys::GetBulkInsertState();

@@ -154,7 +154,7 @@ impl Database {
     /// The rows in the query's own columns and types.
     pub fn each(&self, start: &Start, query: &str, columns: &[Column], sink: RowSink) -> Result<()> {
         if let Database::Local | Database::Fetched(..) = self {
-            return self.here(query).each(sink).map(drop);
+            return self.here(query).giving(columns).each(sink).map(drop);
         }
         self.prepare(start, query)?;
         // With none of the pipeline's options, each column is offered as it is.
