@@ -109,7 +109,7 @@ pub struct Server {
 }
 
 /// `read` ends when our end of its input closes, however this process ends.
-const UNTIL_WE_END: &str = r#""$@" </dev/null & read -r _; kill -KILL $!"#;
+const UNTIL_WE_END: &str = r#""$@" </dev/null & read -r _; kill -KILL $!; rm -f $LITTER"#;
 
 fn start(name: &str, mut shell: Command, arguments: &[&str], ports: &[u16], is_ready: impl Fn() -> bool) -> Server {
     let path = KEYS.folder.path(&format!("{name}.log"));
@@ -156,8 +156,11 @@ fn as_ourselves() -> Command {
 fn send(method: &str, port: u16, target: &str, body: &[u8]) -> String {
     let (mut stream, length, mut status) =
         (TcpStream::connect(("127.0.0.1", port)).unwrap(), body.len(), String::new());
+    // Without this media type, SeaweedFS compresses a text, and is slow to unpack it for each reader.
+    let kind = if method == "PUT" { "Content-Type: binary/octet-stream\r\n" } else { "" };
     let head = format!(
-        "{method} {target} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nx-ms-blob-type: BlockBlob\r\nContent-Length: {length}\r\n\r\n"
+        "{method} {target} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nx-ms-blob-type: BlockBlob\r\n\
+         {kind}Content-Length: {length}\r\n\r\n"
     );
     stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
     BufReader::new(stream).read_line(&mut status).unwrap();
@@ -182,15 +185,19 @@ pub static SEAWEED: LazyLock<Server> = LazyLock::new(|| {
          -s3.localSocket={data}/s3 -filer.localSocket={data}/filer",
         KEYS.write("s3.json", identities.to_string())
     );
+    let mut litter = String::new();
     let ports = ["s3", "filer", "master", "volume"].map(|part| {
         let (port, grpc) = (free_port(), free_port());
         line += &format!(" -{part}.port={port} -{part}.port.grpc={grpc}");
+        litter += &format!(" /tmp/seaweedfs-{part}-grpc-{grpc}.sock");
         port
     });
+    let mut shell = as_ourselves();
+    shell.env("LITTER", litter);
     let (ports, keys) = ([&ports[..], &[free_port()]].concat(), &KEYS.folder);
     line += &format!(" -s3.port.https={} -s3.cert.file={keys}/tls.crt -s3.key.file={keys}/tls.key", ports[4]);
     let arguments: Vec<_> = [weed.to_str().unwrap()].into_iter().chain(line.split(' ')).collect();
-    start("seaweedfs", as_ourselves(), &arguments, &ports, || {
+    start("seaweedfs", shell, &arguments, &ports, || {
         ["lake", "public"].iter().all(|bucket| {
             send("POST", ports[1], &format!("/buckets/{bucket}/"), b"");
             send("PUT", ports[0], &format!("/{bucket}/ready.csv"), b"id,v\n1,ready\n").contains(" 200")
