@@ -34,3 +34,4 @@ BEGIN ATOMIC
           AND NOT EXISTS (SELECT FROM etl._token_keys k WHERE (k.holder, k.origin) = (t.holder::oid, t.origin))
         FOR UPDATE SKIP LOCKED);
 END;
+COMMENT ON FUNCTION etl._keep_tokens IS 'Stores the OAuth tokens of a user mapping.';

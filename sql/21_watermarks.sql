@@ -39,6 +39,7 @@ BEGIN ATOMIC
         AND NOT EXISTS (SELECT FROM etl._watermarks w WHERE (w.pipeline_id, w.taken_id) = (pipeline, t.taken_id));
     DELETE FROM etl._backfills WHERE pipeline_id = pipeline;
 END;
+COMMENT ON FUNCTION etl._rewind_watermark IS 'Takes a watermark back to before a run.';
 
 CREATE FUNCTION etl._save_watermark(pipeline bigint, run bigint, new_state jsonb, new_shown text, taken bigint)
 RETURNS void LANGUAGE sql
@@ -54,3 +55,4 @@ BEGIN ATOMIC
     DELETE FROM etl._taken t WHERE pipeline_id = pipeline
         AND NOT EXISTS (SELECT FROM etl._watermarks w WHERE (w.pipeline_id, w.taken_id) = (pipeline, t.taken_id));
 END;
+COMMENT ON FUNCTION etl._save_watermark IS 'Stores a pipeline''s watermark.';

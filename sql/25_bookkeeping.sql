@@ -1,12 +1,12 @@
 -- The changes to the catalog that take more than one statement. Only the extension may call these.
 
--- Makes a pipeline take its source as new.
 CREATE FUNCTION etl._forget_source(pipeline bigint) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
     DELETE FROM etl._files WHERE pipeline_id = pipeline;
     DELETE FROM etl._partitions WHERE pipeline_id = pipeline;
     SELECT etl._rewind_watermark(pipeline, 0);
 END;
+COMMENT ON FUNCTION etl._forget_source IS 'Makes a pipeline take its source as new.';
 
 CREATE FUNCTION etl._drop_pipeline(pipeline bigint) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
@@ -15,6 +15,7 @@ BEGIN ATOMIC
     DELETE FROM etl._checks WHERE pipeline_id = pipeline;
     DELETE FROM etl._pipelines WHERE id = pipeline;
 END;
+COMMENT ON FUNCTION etl._drop_pipeline IS 'Removes a pipeline and all that it remembers.';
 
 -- A dropped table's OID may be given to another, and its history is a copy of data that was meant to go.
 CREATE FUNCTION etl._forget_dropped_targets() RETURNS event_trigger
@@ -35,6 +36,7 @@ BEGIN
         DELETE FROM etl._targets WHERE id = gone.id;
     END LOOP;
 END $$;
+COMMENT ON FUNCTION etl._forget_dropped_targets IS 'Removes the versions and history of dropped tables.';
 CREATE EVENT TRIGGER etl_forget_dropped_targets ON sql_drop EXECUTE FUNCTION etl._forget_dropped_targets();
 ALTER EVENT TRIGGER etl_forget_dropped_targets ENABLE ALWAYS;
 
@@ -43,10 +45,12 @@ BEGIN
     INSERT INTO etl._runs SELECT * FROM json_populate_record(NULL::etl._runs, run);
     PERFORM pg_notify('etl_runs', json_build_object('run_id', run -> 'run_id', 'status', run -> 'status')::text);
 END $$;
+COMMENT ON FUNCTION etl._record_run IS 'Logs a run, and announces it on the channel etl_runs.';
 
 CREATE FUNCTION etl._remembers_source(pipeline bigint) RETURNS boolean LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM etl._files WHERE pipeline_id = pipeline AND status = 'loaded')
     OR EXISTS (SELECT FROM etl._current_watermarks WHERE pipeline_id = pipeline AND shown IS NOT NULL);
+COMMENT ON FUNCTION etl._remembers_source IS 'Whether a pipeline has a ledger or a watermark.';
 
 -- A table keeps as many versions as the run, or any pipeline that writes to it, asks for.
 CREATE FUNCTION etl._add_version(
@@ -69,6 +73,7 @@ BEGIN
     DELETE FROM etl._history WHERE run_id = ANY (ARRAY(SELECT run_id FROM pruned));
     RETURN added;
 END $$;
+COMMENT ON FUNCTION etl._add_version IS 'Gives a table a new version, and prunes its history.';
 
 -- `runs` are being undone, oldest first. The first one's files are skipped until they change; later ones are pending.
 CREATE FUNCTION etl._rewind(pipeline bigint, target bigint, runs bigint[]) RETURNS void LANGUAGE sql
@@ -82,3 +87,4 @@ BEGIN ATOMIC
     SELECT etl._rewind_watermark(pipeline, runs[1]);
     DELETE FROM etl._kept WHERE pipeline_id = pipeline;
 END;
+COMMENT ON FUNCTION etl._rewind IS 'Takes a pipeline''s memory back to before some runs.';

@@ -52,6 +52,7 @@ ALTER TABLE etl._staging ALTER bytes SET STORAGE EXTERNAL;
 
 CREATE FUNCTION etl._is_via_loader(source jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN jsonb_path_exists(source, '$.*.via_loader ? (@ == true)');
+COMMENT ON FUNCTION etl._is_via_loader IS 'Whether a source is fetched by etl-loader.';
 
 -- A run that is due is held back until it could get at its source, so that it takes place as soon as it can.
 CREATE FUNCTION etl._awaits_loader(pipeline bigint, source jsonb) RETURNS boolean LANGUAGE sql
@@ -59,6 +60,7 @@ RETURN etl._is_via_loader(source)
    AND NOT EXISTS (SELECT FROM etl._watched JOIN etl._live_loaders USING (pid) WHERE pipeline_id = pipeline)
    AND NOT EXISTS (SELECT FROM etl._transfers WHERE pipeline_id = pipeline AND staged_at IS NOT NULL)
    AND NOT (source @? '$.*.import ? (@ == "once")' AND EXISTS (SELECT FROM etl._kept WHERE pipeline_id = pipeline));
+COMMENT ON FUNCTION etl._awaits_loader IS 'Whether a pipeline needs a loader, and has none.';
 
 -- Another process runs this for the asker, so that the loader sees it.
 CREATE FUNCTION etl._ask_loader(asked json) RETURNS void LANGUAGE sql
@@ -68,6 +70,7 @@ BEGIN ATOMIC
     FROM json_array_elements(asked -> 'questions') q;
     SELECT pg_notify('etl_loaders', '');
 END;
+COMMENT ON FUNCTION etl._ask_loader IS 'Puts a question to a loader.';
 
 -- Removes what ended runs and dead loaders left. It waits for nobody.
 CREATE FUNCTION etl._sweep_staging() RETURNS void LANGUAGE sql
@@ -78,6 +81,7 @@ BEGIN ATOMIC
     DELETE FROM etl._loaders WHERE pid IN (
         SELECT pid FROM etl._loaders WHERE heard_at < clock_timestamp() - interval '2 minutes' FOR UPDATE SKIP LOCKED);
 END;
+COMMENT ON FUNCTION etl._sweep_staging IS 'Removes what ended runs and dead loaders left in staging.';
 
 CREATE FUNCTION etl._stage(pipeline text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
 COMMENT ON FUNCTION etl._stage IS 'For etl-loader: asks for what the next run will need, and keeps the answers.';

@@ -7,6 +7,7 @@ RETURN pg_has_role(member, owner, 'USAGE')
 
 CREATE FUNCTION etl._is_mine(owner regrole) RETURNS boolean LANGUAGE sql STABLE
 RETURN etl._is_member(quote_ident(current_user)::regrole, owner);
+COMMENT ON FUNCTION etl._is_mine IS 'Whether the caller is a member of a role.';
 
 CREATE VIEW etl.pipelines WITH (security_barrier) AS
 SELECT p.name, p.owner, p.shown_source AS source,

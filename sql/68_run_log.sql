@@ -3,9 +3,11 @@
 -- Whether a run took all that was new. Only such a run shows that a pipeline is up to date.
 CREATE FUNCTION etl._is_plain(trigger text, since text, until text) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN trigger <> 'undo' AND since IS NULL AND until IS NULL;
+COMMENT ON FUNCTION etl._is_plain IS 'Whether a run took all that was new.';
 
 CREATE FUNCTION etl._outcome(status text, version bigint) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN version IS NULL THEN status ELSE 'changed' END;
+COMMENT ON FUNCTION etl._outcome IS 'How a run ended, as etl.status looks it up.';
 
 CREATE INDEX ON etl._runs (pipeline_id, etl._outcome(status, version), run_id) WHERE etl._is_plain(trigger, since, until);
 CREATE INDEX ON etl._runs (owner, run_id) WHERE pipeline_id IS NULL;
@@ -56,6 +58,7 @@ BEGIN
     )
     DELETE FROM etl._rejects WHERE run_id = ANY (ARRAY(SELECT run_id FROM pruned));
 END $$;
+COMMENT ON FUNCTION etl._prune_runs IS 'Removes the runs past etl.keep_runs.';
 
 -- For a run whose process is being terminated, and which was described before it began.
 CREATE FUNCTION etl._record_terminated(run json) RETURNS void LANGUAGE sql
@@ -63,3 +66,4 @@ BEGIN ATOMIC
     SELECT etl._record_run(
         (run::jsonb || jsonb_build_object('duration', clock_timestamp() - (run ->> 'started_at')::timestamptz))::json);
 END;
+COMMENT ON FUNCTION etl._record_terminated IS 'Logs a run whose process is being terminated.';

@@ -41,6 +41,7 @@ RETURN coalesce(
      FROM etl._targets t JOIN pg_class c ON c.oid = t.relation JOIN pg_namespace n ON n.oid = c.relnamespace
      WHERE t.id = target),
     format('%I.%I', schema, name));
+COMMENT ON FUNCTION etl._table_name IS 'A table''s name, with its schema.';
 
 -- A table that the pipeline watches, and its target, if new versions lead from that back to the first.
 CREATE FUNCTION etl._cycle(pipeline bigint) RETURNS text[] LANGUAGE sql
@@ -57,6 +58,7 @@ BEGIN ATOMIC
     SELECT ARRAY[l.watched, l.target] FROM reached r JOIN link l ON l.id = pipeline AND l.watched = r.start
     WHERE r.start = r.target LIMIT 1;
 END;
+COMMENT ON FUNCTION etl._cycle IS 'Finds a cycle of pipelines that start each other.';
 
 CREATE FUNCTION etl._wake_watchers(run bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -69,6 +71,7 @@ BEGIN
       AND format('%I.%I', w.target_schema, w.target_name) = name;
     INSERT INTO etl._wakes SELECT DISTINCT pipeline_id FROM etl._watches WHERE target_id = target;
 END $$;
+COMMENT ON FUNCTION etl._wake_watchers IS 'Makes the pipelines that watch a run''s target due.';
 
 CREATE FUNCTION etl._unschedule(pipeline bigint) RETURNS void LANGUAGE sql
 BEGIN ATOMIC
@@ -77,6 +80,7 @@ BEGIN ATOMIC
     DELETE FROM etl._watches WHERE pipeline_id = pipeline;
     DELETE FROM etl._wakes WHERE pipeline_id = pipeline;
 END;
+COMMENT ON FUNCTION etl._unschedule IS 'Removes a pipeline''s schedule.';
 
 CREATE VIEW etl._scheduled AS
 SELECT s.pipeline_id, p.owner FROM etl._schedules s JOIN etl._pipelines p ON p.id = s.pipeline_id
@@ -105,6 +109,7 @@ BEGIN
     END IF;
     RETURN EXISTS (SELECT FROM etl._schedules WHERE pipeline_id = pipeline AND claimed_at = since);
 END $$;
+COMMENT ON FUNCTION etl._is_lost IS 'Whether the worker of a scheduled run died.';
 
 CREATE FUNCTION etl.schedule(pipeline text, cron text, timezone text DEFAULT NULL, missed text DEFAULT 'catch_up')
 RETURNS timestamptz LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';

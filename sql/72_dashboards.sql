@@ -38,3 +38,4 @@ BEGIN ATOMIC
     DELETE FROM etl._dashboards WHERE pipeline_id = pipeline;
     UPDATE etl._runs SET pipeline_id = NULL WHERE pipeline_id = _drop_automation.pipeline;
 END;
+COMMENT ON FUNCTION etl._drop_automation IS 'Removes a dropped pipeline''s schedule and dashboards.';
