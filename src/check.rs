@@ -45,6 +45,21 @@ impl Rule {
     pub fn judges_rows(&self) -> bool {
         matches!(self, Rule::NotNull(_) | Rule::Condition(_))
     }
+
+    /// Finds a name or a syntax that is wrong, and runs nothing.
+    pub fn try_on(&self, table: &Table) -> Result<()> {
+        match self {
+            Rule::NotNull(names) | Rule::UniqueColumns(names) => {
+                return names.iter().try_for_each(|name| table.require(name, "the check").map(drop));
+            }
+            Rule::Condition(condition) => {
+                drop(sql(format!("SELECT FROM {} incoming WHERE ({condition}\n)", table.sql)).columns())
+            }
+            Rule::Query(query) => drop(sql(format!("SELECT FROM {}", statements::subquery(query))).columns()),
+            Rule::RequiredColumns(_) | Rule::MinRows(_) | Rule::MaxRows(_) => {}
+        }
+        Ok(())
+    }
 }
 
 impl Check {

@@ -5,7 +5,10 @@ use etl_fetch::Fault;
 use super::{Arguments, Reply};
 use crate::catalog::{checks, pipelines};
 use crate::check::{Action, Check, Rule};
+use crate::pg;
+use crate::run::as_owner;
 use crate::spec::require;
+use crate::target::Table;
 
 pub fn add(mut given: Arguments) -> Reply {
     let pipeline = pipelines::find(&given.take::<String>("pipeline")?)?;
@@ -25,6 +28,13 @@ pub fn add(mut given: Arguments) -> Reply {
         "action => 'reject' needs a rule about single rows",
         "Use not_null or condition, or another action.",
     )])?;
+    // The column may be yet to come, so this is no error.
+    if let Some(table) = Table::open(&pipeline.target, false)?.filter(Table::is_open)
+        && let Err(error) = pg::attempt(|| as_owner(&pipeline, || rule.try_on(&table)))
+    {
+        let message = format!("check \"{name}\" would fail every run as the table is now: {}", error.message);
+        pg::warn(&error.fault.error(message).hint("If it is mistyped, drop it with etl.drop_check."));
+    }
     match checks::add(
         pipeline.pipeline_id().expect("a pipeline"),
         &Check { name: name.clone(), action, rule, is_dashboard: false },

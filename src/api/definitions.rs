@@ -7,7 +7,7 @@ use serde_json::Map;
 use super::{Arguments, Reply, schedules};
 use crate::catalog::targets::Registered;
 use crate::catalog::{self, kept, ledger, pipelines};
-use crate::pg::sql;
+use crate::pg::{self, sql};
 use crate::run::{Progress, Start, as_owner};
 use crate::source::{bridge, files, query, upload};
 use crate::spec::{Files, Import, Mode, OnBadFile, Options, PipelineId, Request, Source, Spec, TableName, require};
@@ -15,12 +15,13 @@ use crate::target::{self, Table, types};
 
 /// As the caller's search_path has it: the table of that name, or where CREATE TABLE would put one.
 pub fn table_name(text: &str) -> Result<TableName> {
-    let found = sql(include_str!("table_name.sql")).arg(text).row::<TableName>();
-    found.ok_or_else(|| {
-        Fault::BadArgument
-            .error(format!("invalid target \"{text}\""))
-            .hint("Give a table as name or schema.name, in a schema that exists.")
-    })
+    match pg::attempt(|| Ok(sql(include_str!("table_name.sql")).arg(text).row::<TableName>())) {
+        Ok(Some(name)) => Ok(name),
+        Err(error) if !matches!(&error.fault.sqlstate(), b"22023" | b"42601" | b"42602" | b"0A000") => Err(error),
+        _ => Err(Fault::BadArgument.error(format!("invalid target \"{text}\"")).hint(
+            "Give a table as name or schema.name, in a schema that exists. As in SQL, an odd name takes double quotes.",
+        )),
+    }
 }
 
 /// What can be known before a run. Gives the target, if it exists.

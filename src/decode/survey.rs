@@ -76,6 +76,7 @@ pub fn survey(
             (rows, bytes) = (rows + batch.rows() as u64, bytes + batch.bytes() as u64);
             if thorough || (rows < SAMPLE && bytes < 1 << 20) { cancel.check() } else { Err(enough.clone()) }
         });
+        columns.values_mut().for_each(|seen| seen.profile.end_file());
         match outcome {
             Ok(()) => {}
             Err(error) if error == enough => {

@@ -133,7 +133,7 @@ impl Files {
             (
                 !is_relative || upload::name_in(&self.location).is_some(),
                 "location must be an absolute path or a URL",
-                "The server reads it. For a file on another machine, use etl-loader load.",
+                "The server reads it. For a file on another machine, use etl-loader load; for a SELECT, etl.query.",
             ),
             (
                 !self.via_loader || self.connection.is_none(),

@@ -113,7 +113,8 @@ impl<'a> Text<'a> {
             .detail(format!("{} has {what}.", self.how.at(line)))
             .hint(
                 "Save the file as UTF-8, or name its encoding, as in format => etl.csv(encoding => 'windows-1252') or \
-                 'utf-16le'. If it is not text, name its format, or give it the extension of its packing.",
+                 'utf-16le'. If it is not text, name its format, or give it the extension of its packing. \
+                 In a folder, pattern leaves a file out.",
             )
     }
 }

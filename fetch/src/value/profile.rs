@@ -7,7 +7,7 @@ use crate::format::{Cell, Kind};
 const MARKS: [char; 2] = ['.', ','];
 const ORDERS: [DateOrder; 2] = [DateOrder::Dmy, DateOrder::Mdy];
 
-/// The result never depends on the order of the values.
+/// The result never depends on the order of a file's values.
 #[derive(Clone, Debug)]
 pub struct Profile {
     known: Spelling,
@@ -30,6 +30,8 @@ struct Rivals {
     types: [Option<Type>; 2],
     /// Some value can be read only this way.
     proven: [bool; 2],
+    /// The way that an earlier file has settled.
+    settled: Option<usize>,
 }
 
 fn join(known: Option<Type>, other: Option<Type>) -> Option<Type> {
@@ -42,6 +44,10 @@ impl Rivals {
     fn observe(&mut self, readings: [Option<Type>; 2]) -> bool {
         if readings == [None, None] {
             return false;
+        }
+        if let Some(way) = self.settled {
+            self.types[way] = join(self.types[way], readings[way].or(readings[1 - way]));
+            return true;
         }
         for way in 0..2 {
             self.types[way] = join(self.types[way], readings[way].or(Some(Type::Text)));
@@ -91,6 +97,11 @@ impl Profile {
         }
         let own = self.classify(text, kind);
         self.plain = join(self.plain, own);
+    }
+
+    /// What a file has settled holds for the next, as it would if that came in a later run.
+    pub fn end_file(&mut self) {
+        (self.marks.settled, self.orders.settled) = (self.marks.winner(), self.orders.winner());
     }
 
     /// The value's type, unless that is left to a pair of rivals.

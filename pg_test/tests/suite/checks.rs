@@ -137,3 +137,15 @@ fn nobody_sees_rows_while_they_are_being_checked() {
     reload.join().unwrap_err().is("ET303");
     assert_eq!(s.count("t"), 0);
 }
+
+#[test]
+fn a_mistyped_check_is_pointed_out_when_it_is_added() {
+    let s = Story::file(KEYED, "");
+    for (name, rule) in [("a", "condition => 'w > 0'"), ("b", "not_null => '{w}'"), ("c", "query => 'SELECT w FROM t'")]
+    {
+        s.run(format!("SELECT etl.add_check('p', '{name}', {rule})"));
+        s.notices()[0].says(&["would fail every run", "\"w\""]);
+    }
+    s.run("SELECT etl.add_check('p', 'd', condition => 'id > 0')");
+    assert!(s.notices().is_empty());
+}

@@ -154,3 +154,25 @@ fn types_with_no_native_reader_go_through_their_input_functions() {
     s.put(format!("{file}3,cross,,,,,\n")).fails().is("ET202").says(&["line 3", "\"m\"", "cross"]);
     s.put(format!("{file}0,sad,,,,,\n")).fails().is_one_of(&["ET202", "23514"]).says(&["positive"]);
 }
+
+#[test]
+fn files_of_one_run_that_spell_a_column_in_two_ways_are_refused_as_in_two_runs() {
+    let (comma, point) = ("id;v\n1;1.234,50\n", "id,v\n2,13.5\n");
+    let (day_first, month_first) = ("id,v\n1,25/03/2026\n", "id,v\n2,03/26/2026\n");
+    for (first, second, option) in
+        [(comma, point, "decimal_mark"), (point, comma, "decimal_mark"), (day_first, month_first, "date_order")]
+    {
+        let s = Story::folder(NO_TABLE, "", BY_ID);
+        s.add("a.csv", first).add("b.csv", second).fails().is("ET202").says(&["b.csv", option]);
+    }
+}
+
+#[test]
+fn a_target_that_is_no_name_in_sql_is_refused_with_the_way_out() {
+    let s = Story::new(NO_TABLE);
+    for name in ["Raw Data", "a.b.c.d", "\"open"] {
+        s.error(format!("SELECT etl.load({}, '{name}')", s.path()))
+            .is("22023")
+            .says(&["invalid target", "double quotes"]);
+    }
+}
