@@ -4,6 +4,7 @@
 CREATE FUNCTION etl._is_member(member oid, owner oid) RETURNS boolean LANGUAGE sql STABLE
 RETURN pg_has_role(member, owner, 'USAGE')
     OR pg_has_role(member, owner, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END);
+COMMENT ON FUNCTION etl._is_member IS 'Whether a role may act as another.';
 
 CREATE FUNCTION etl._is_mine(owner regrole) RETURNS boolean LANGUAGE sql STABLE
 RETURN etl._is_member(quote_ident(current_user)::regrole, owner);

@@ -16,6 +16,7 @@ CREATE FUNCTION etl._refuse_write() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     RAISE insufficient_privilege USING MESSAGE = 'only pg_etl itself may write to its tables';
 END $$;
+COMMENT ON FUNCTION etl._refuse_write IS 'Keeps all but pg_etl itself from writing to its tables.';
 
 -- Everything starts closed, whatever the default privileges were.
 DO $$
