@@ -15,6 +15,7 @@ use crate::sync::{connect, other_cluster};
 
 const HEADER: &str = "id,day,v,rev\n";
 const COLUMNS: &str = "id int, day date, v text, rev int";
+const PAGE: usize = 2000;
 const MODES: [&str; 5] = ["upsert", "insert_new", "append", "replace", "replace_partitions"];
 /// Canceled, terminated, gone, the source's three, and the temporary space.
 const EXPECTED: [&str; 7] = ["57014", "57P01", "", "ET101", "ET102", "ET104", "53400"];
@@ -30,11 +31,12 @@ enum Kind {
     Local,
     Remote,
     Store,
+    Api,
     /// A folder that `etl-loader watch` serves.
     Loader,
 }
 
-const KINDS: [Kind; 6] = [Kind::Folder, Kind::Url, Kind::Local, Kind::Remote, Kind::Store, Kind::Loader];
+const KINDS: [Kind; 7] = [Kind::Folder, Kind::Url, Kind::Local, Kind::Remote, Kind::Store, Kind::Api, Kind::Loader];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Blow {
@@ -101,6 +103,17 @@ impl Soak {
                 self.db.run(site.connection().replace("SERVER site", &format!("SERVER {name}")));
                 format!("etl.files('{}', pick => '{pick}', connection => '{name}')", site.url)
             }
+            Kind::Api => {
+                let cursor = if is_whole {
+                    ""
+                } else {
+                    ", cursor => 'rev', cursor_param => 'since', cursor_format => 'integer'"
+                };
+                let url = self.http.url(&format!("/{name}"));
+                format!(
+                    "etl.api('{url}', records => 'data', paging => 'token', next => 'next', page_param => 'at'{cursor})"
+                )
+            }
             Kind::Url => format!("'{}'", self.http.url(&format!("/{name}.csv"))),
             Kind::Local | Kind::Remote => {
                 self.database_of(kind).run(format!("CREATE TABLE s_{name} ({COLUMNS})"));
@@ -153,7 +166,7 @@ impl Soak {
                     case.put(&format!("{:07}_{number}.csv", case.rev), HEADER.to_owned() + &lines.concat());
                 }
             }
-            Kind::Url => self.serve(case),
+            Kind::Url | Kind::Api => self.serve(case, None),
             Kind::Local | Kind::Remote => {
                 let file = case.folder.write("delta.csv", text(&delta));
                 self.database_of(case.kind).run(format!(
@@ -169,8 +182,30 @@ impl Soak {
         HEADER.to_owned() + &text(&case.source)
     }
 
-    fn serve(&self, case: &Case) {
-        self.http.file(&format!("/{}.csv", case.name), self.whole(case));
+    /// With `cut`, the file or the API's last page breaks off after that share of it.
+    fn serve(&self, case: &Case, cut: Option<f64>) {
+        let reply = move |body: String, is_last: bool| match cut.filter(|_| is_last) {
+            Some(share) => Reply::ok(&body).cut_after((share * body.len() as f64) as usize),
+            None => Reply::ok(body),
+        };
+        if case.kind == Kind::Url {
+            self.http.reply(&format!("/{}.csv", case.name), reply(self.whole(case), true));
+            return;
+        }
+        let record = |line: &String| {
+            let [id, day, v, rev] = line.trim().split(',').collect::<Vec<_>>()[..] else { unreachable!() };
+            (rev.parse::<i64>().unwrap(), format!(r#"{{"id": {id}, "day": "{day}", "v": "{v}", "rev": {rev}}}"#))
+        };
+        let records: Vec<_> = case.source.values().map(record).collect();
+        self.http.on(&format!("/{}", case.name), move |request| {
+            let number =
+                |name| request.target.split(['?', '&']).find_map(|pair| pair.strip_prefix(name)?.parse::<i64>().ok());
+            let (since, at) = (number("since=").unwrap_or(0), number("at=").unwrap_or(0) as usize);
+            let mut left = records.iter().filter(|record| record.0 >= since).skip(at).map(|record| &*record.1);
+            let page = left.by_ref().take(PAGE).collect::<Vec<_>>().join(",");
+            let next = left.next().map(|_| format!("\"{}\"", at + PAGE));
+            reply(format!(r#"{{"data": [{page}], "next": {}}}"#, next.as_deref().unwrap_or("null")), next.is_none())
+        });
     }
 
     fn stored(&self, case: &Case) -> String {
@@ -183,8 +218,10 @@ impl Soak {
 
     /// What overlaps with the first reload, and whether it takes all or nothing.
     fn rival(&mut self, case: &Case) -> (String, bool) {
-        let (name, has_cursor) =
-            (&case.name, matches!(case.kind, Kind::Local | Kind::Remote) && !case.mode.starts_with("replace"));
+        let (name, has_cursor) = (
+            &case.name,
+            matches!(case.kind, Kind::Local | Kind::Remote | Kind::Api) && !case.mode.starts_with("replace"),
+        );
         match self.rng.u8(..4) {
             0 => {
                 fell_due(&self.db, name, "0");
@@ -220,7 +257,7 @@ impl Soak {
             (Blow::CutSource, Kind::Folder) => std::fs::rename(case.folder.to_string(), format!("{}.away", case.folder)).unwrap(),
             (Blow::CutSource, Kind::Loader) => *loader = None,
             // These lie in wait from before the runs.
-            (Blow::CutSource, Kind::Url | Kind::Store) | (Blow::FillTemp, _) => {}
+            (Blow::CutSource, Kind::Url | Kind::Store | Kind::Api) | (Blow::FillTemp, _) => {}
         }
     }
 
@@ -243,9 +280,11 @@ impl Soak {
                 self.rng.u32(..1000)
             );
             runners.iter().for_each(|runner| runner.run(&limit));
-        } else if (blow, case.kind) == (Blow::CutSource, Kind::Url) {
-            let whole = self.whole(case);
-            self.http.reply(&format!("/{name}.csv"), Reply::ok(&whole).cut_after(self.rng.usize(..whole.len())));
+        } else if blow == Blow::CutSource && matches!(case.kind, Kind::Url | Kind::Api) {
+            let share = self.rng.f64();
+            self.serve(case, Some(share));
+            // A page is tried again only after pauses that are shorter than this.
+            runners.iter().for_each(|runner| runner.run("SET etl.network_timeout = '300ms'"));
         } else if let Some(site) = case.site.as_ref().filter(|_| blow == Blow::CutSource) {
             site.relay.after(self.rng.usize(..30 * rows as usize), Mishap::Cut);
         }
@@ -269,7 +308,7 @@ impl Soak {
         assert!(outcomes[0].is_err() || !is_served || stored == after, "a run that succeeded left other rows");
         assert!(calls.iter().any(|call| !call.1) || stored == before || stored == after, "a run was applied in part");
         match (blow, case.kind) {
-            (Blow::CutSource, Kind::Url) => self.serve(case),
+            (Blow::CutSource, Kind::Url | Kind::Api) => self.serve(case, None),
             (Blow::CutSource, Kind::Folder) => {
                 std::fs::rename(format!("{}.away", case.folder), case.folder.to_string()).unwrap()
             }
@@ -311,7 +350,7 @@ impl Soak {
 
 #[test]
 fn no_fault_loses_or_doubles_a_row() {
-    let (seed, rounds) = (variable("SEED", 1), variable("ROUNDS", 60));
+    let (seed, rounds) = (variable("SEED", 1), variable("ROUNDS", 70));
     // Recovery has little to replay.
     let cluster = Cluster::start(&["max_wal_size=32MB", "min_wal_size=32MB"]);
     let (db, remote) = (cluster.database(), other_cluster().bare_database());
