@@ -1,7 +1,5 @@
 //! Incremental latest views under several writers at once.
 
-#![expect(clippy::result_large_err, reason = "a failure is for reading")]
-
 use std::io::Write;
 use std::thread;
 

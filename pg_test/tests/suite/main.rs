@@ -1,5 +1,7 @@
 //! Every test that needs a server, a module per topic. They share one cluster, and each has a database of its own.
 
+#![expect(clippy::result_large_err, reason = "a failure is for reading")]
+
 mod apps;
 mod backfill;
 mod backups;
