@@ -105,8 +105,11 @@ fn a_file_that_was_too_young_to_stage_is_not_missed_by_a_later_reload() {
     s.add("old.csv", "id,v\n1,a\n");
     s.folder.write("young.csv", "id,v\n2,b\n");
     assert_eq!(stage(&s), 9);
-    s.connect_as("postgres").run("UPDATE etl._transfers SET staged_at = staged_at - interval '1 day'");
-    s.run("SELECT etl.alter_pipeline('p', keep_versions => 1)");
+    // Stands in for the passing of a day.
+    s.connect_as("postgres").run(
+        "UPDATE etl._transfers SET staged_at = staged_at - interval '1 day'; \
+         UPDATE etl._questions SET reply = replace(reply, (now() AT TIME ZONE 'UTC')::date || 'T', (now() AT TIME ZONE 'UTC')::date - 1 || 'T')",
+    );
     assert_eq!((s.reload(), s.t()), ("1 inserted".into(), vec!["1|a".into()]));
 }
 
