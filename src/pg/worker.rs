@@ -1,5 +1,6 @@
 //! Threads beside the backend. They never call PostgreSQL, and never get its signals.
 
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::sync::{Mutex, Once};
 use std::thread::{self, JoinHandle};
@@ -101,11 +102,24 @@ fn without_signals<T>(work: impl FnOnce() -> T) -> T {
 
 /// A terminated backend exits without unwinding. A thread that still used OpenSSL while that is torn down could crash
 /// the process, and with it the cluster.
-extern "C-unwind" fn stop_all(_: i32, _: pg_sys::Datum) {
+extern "C-unwind" fn stop_all(code: i32, _: pg_sys::Datum) {
     let Ok(started) = STARTED.try_lock() else { return };
     started.iter().for_each(|(cancel, _)| cancel.cancel());
     let began = Instant::now();
     while started.iter().any(|(_, thread)| !thread.is_finished()) && began.elapsed() < 10 * SLICE {
         thread::sleep(Duration::from_millis(1));
     }
+    if started.iter().any(|(_, thread)| !thread.is_finished()) {
+        EXIT_CODE.store(code, Ordering::Relaxed);
+        // SAFETY: registers a function that needs no argument. The last one to be registered is the first to run.
+        unsafe { libc::atexit(skip_teardown) };
+    }
+}
+
+static EXIT_CODE: AtomicI32 = AtomicI32::new(0);
+
+/// Runs once PostgreSQL has cleaned up, and ends the process before any library does.
+extern "C" fn skip_teardown() {
+    // SAFETY: needs nothing.
+    unsafe { libc::_exit(EXIT_CODE.load(Ordering::Relaxed)) }
 }

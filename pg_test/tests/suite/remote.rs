@@ -235,3 +235,19 @@ fn tls_is_used_and_verified_and_a_server_that_asks_for_no_password_is_for_superu
     s.run("ALTER SERVER crm OPTIONS (ADD password_required 'false')");
     ann.run(fetch);
 }
+
+#[test]
+fn terminating_a_backend_whose_thread_is_busy_in_openssl_does_not_crash_the_server() {
+    let s = Story::on(Cluster::start(&[]).database(), "");
+    // Reading so many authorities takes seconds, and cannot be canceled.
+    let authorities = fs::read("/etc/ssl/certs/ca-certificates.crt").unwrap().repeat(100);
+    connect(&s, &s, &format!("sslrootcert '{}'", s.folder.write("many.crt", authorities)));
+    for _ in 0..5 {
+        let runner = s.connect();
+        let load = runner.spawn("SELECT etl.load(etl.query('SELECT 1 AS id', connection => 'crm'), 't')");
+        eventually("the thread runs", || fs::read_dir(format!("/proc/{}/task", runner.pid)).unwrap().count() > 1);
+        s.run(format!("SELECT pg_terminate_backend({}, 60000)", runner.pid));
+        load.join().unwrap_err();
+    }
+    assert_eq!(s.cluster().log().lines().find(|line| line.contains("terminated by signal")), None);
+}
