@@ -54,6 +54,8 @@ fn is_table(file: &std::path::Path) -> bool {
 fn thousands_of_runs_leave_a_connection_as_it_was() {
     let (s, http) = (Sync::at(Site::Remote, "CREATE TABLE s (id serial, v text)"), Http::start());
     s.run("SET etl.keep_runs = 5; CREATE TABLE here (id serial, v text); CREATE TABLE file (id int PRIMARY KEY, v text CHECK (v <> 'bad'))");
+    // PostgreSQL's caches keep a kilobyte for each table that a backend creates, even if that is rolled back.
+    s.run("CREATE TABLE slow (id int PRIMARY KEY, v text)");
     let sources = [
         ("file", s.path(), BY_ID),
         (
