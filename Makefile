@@ -1,7 +1,7 @@
 # make demo      loads a sample into a throwaway cluster; FILE=mine.csv KEY=id loads your file or URL
 # make test      runs every test; T=word runs those of pg_test whose names hold the word
 #                PG=18 takes that version of PostgreSQL, 16 to 18, from conda-forge, with micromamba
-#                the tests of stores need micromamba on the PATH: see scripts/store_servers.sh
+#                the S3 server comes from there too: with no micromamba, its tests are listed and left out
 # make install   installs a release build for PG_CONFIG, and etl-loader in PREFIX/bin
 # make package   builds .debs and a tarball of a release build for PG_CONFIG, in target/packages
 # make bench     runs the benchmark. ROW, SHAPE, ROWS and SETTINGS each take a list:
@@ -21,6 +21,10 @@ PG_CONFIG = $(conda)/env/bin/pg_config
 # conda-forge has neither pg_cron nor mysql_fdw, which the tests of these names need.
 left_out = pg_cron:: mariadb:: needs_pg_cron
 endif
+ifeq ($(shell command -v micromamba),)
+left_out += stores::every_store::s3:: stores::buckets:: stores::loader::
+store_servers = debian pgbouncer azurite
+endif
 
 PG_CONFIG ?= pg_config
 PREFIX ?= /usr/local
@@ -37,13 +41,17 @@ override FILE := $(value FILE)
 override RUN := $(value RUN)
 export FILE KEY RUN
 
-cargo_profile = --profile $(patsubst debug,dev,$(PROFILE))
 major = $$('$(PG_CONFIG)' --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
+# Always the whole workspace: for a part of it, the libraries would get other features, and be built again.
+workspace = --workspace --no-default-features --features pg_etl/pg$(major) --profile $(patsubst debug,dev,$(PROFILE))
+# The target $1, unless the list $2 is given and has none of the words $3.
+needed = $(if $2,$(if $(strip $(foreach word,$3,$(findstring $(word),$2))),$1),$1)
 
-.PHONY: postgres build extension loader packages test-packages store-servers demo test lint install package bench soak freeze cluster
+.PHONY: build postgres packages test-packages store-servers demo test lint install package bench soak freeze cluster
 .NOTPARALLEL:
 
-build: extension loader
+build: packages
+	cargo build $(workspace) --lib --bin etl-loader
 
 postgres:
 	@$(if $(PG),scripts/postgres.sh '$(PG)' '$(conda)')
@@ -55,29 +63,19 @@ test-packages: postgres
 	@scripts/packages.sh test
 
 store-servers: postgres
-	@scripts/store_servers.sh
-
-extension: packages
-	cargo build $(cargo_profile) -p pg_etl --no-default-features --features pg$(major)
-
-loader: packages
-	cargo build $(cargo_profile) -p etl-loader
+	@scripts/store_servers.sh $(store_servers)
 
 demo: build
 	@scripts/cluster.sh scripts/demo.sh
 
-# The target $1, if all tests are run or T has one of the words $2.
-for_tests = $(if $(T),$(if $(strip $(foreach word,$2,$(findstring $(word),$(T)))),$1),$1)
-
-test: test-packages $(call for_tests,store-servers,stores server) extension $(call for_tests,loader,loader stores server soak packages)
-	$(if $(T),,cargo test -p etl-fetch -p etl-loader)
-	$(if $(left_out),@echo 'LEFT OUT for want of pg_cron and mysql_fdw:'; cargo test -q -p pg_test --test suite -- --list $(left_out))
-	cargo test -p pg_test --test suite -- $(T) $(addprefix --skip ,$(left_out))
+test: test-packages $(call needed,store-servers,$(T),stores server) build
+	$(if $(left_out),@echo 'LEFT OUT for want of their servers:'; cargo test -q $(workspace) --test suite -- --list $(left_out))
+	cargo test $(workspace) $(if $(T),--test suite) -- $(T) $(addprefix --skip ,$(left_out))
 
 lint: postgres
 	@scripts/packages.sh lint
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --no-default-features --features pg_etl/pg$(major) -- -D warnings
+	cargo clippy $(workspace) --all-targets -- -D warnings
 	shellcheck -x .ci/run scripts/*.sh
 
 install: build
@@ -87,14 +85,15 @@ package: build
 	@scripts/packages.sh package
 	@scripts/package.sh '$(CARGO_TARGET_DIR)/packages'
 
-bench: $(if $(ROW),$(if $(filter s3 latency all,$(ROW)),store-servers),store-servers) extension $(if $(ROW),$(if $(filter 12 bridge all,$(ROW)),loader),loader)
-	cargo run --release -p pg_test --bin bench
+bench: $(call needed,store-servers,$(ROW),s3 latency all) packages
+	cargo build $(workspace)
+	'$(ETL_BUILD)/bench'
 
-soak: test-packages extension loader
-	ROUNDS=$(or $(ROUNDS),1000) RUNS=$(or $(RUNS),10000) cargo test -p pg_test --test suite -- --nocapture $(or $(T),soak:: endurance::)
+soak: test-packages build
+	ROUNDS=$(or $(ROUNDS),1000) RUNS=$(or $(RUNS),10000) cargo test $(workspace) --test suite -- --nocapture $(or $(T),soak:: endurance::)
 
 freeze:
 	@scripts/freeze.sh
 
-cluster: extension
+cluster: build
 	@scripts/cluster.sh $(addprefix -c ,$(SET)) scripts/hold.sh
