@@ -1,7 +1,5 @@
 //! Inserting rows page by page.
 
-use std::ptr;
-
 use pgrx::pg_sys::{self, Oid, ffi::pg_guard_ffi_boundary};
 
 use super::Open;
@@ -27,7 +25,7 @@ pub struct DirectInsert {
     open: Open,
 }
 
-/// Keeps the page that is being filled pinned.
+/// Keeps the page that is being filled pinned, and goes round in a few buffers, as COPY does.
 struct Page(pg_sys::BulkInsertState);
 
 impl Drop for Page {
@@ -69,8 +67,7 @@ impl DirectInsert {
     /// Builds the indexes afterwards. This transaction has locked `table` exclusively.
     pub fn into_empty(table: Oid, numbers: &[i16]) -> Self {
         let open = Open::new(table, numbers);
-        // SAFETY: the relation is open, and the expressions live in its executor state. A bulk state starts with its
-        // strategy, which may be null.
+        // SAFETY: the relation is open, and the expressions live in its executor state.
         let (page, defaults, columns) = open.memory.run(|| unsafe {
             let columns = attributes((*open.relation).rd_att);
             let defaults = (0..columns.len())
@@ -78,10 +75,7 @@ impl DirectInsert {
                 .map(|at| (at, default_of(open.relation, &columns[at])))
                 .filter(|(_, default)| !default.is_null())
                 .map(|(at, default)| (at, pg_sys::ExecPrepareExpr(default.cast(), open.state)));
-            let page = pg_sys::GetBulkInsertState();
-            // As INSERT does, use all shared buffers. A ring of them would wait for the WAL each time round.
-            page.cast::<pg_sys::BufferAccessStrategy>().write(ptr::null_mut());
-            (Page(page), defaults.collect::<Vec<_>>(), columns)
+            (Page(pg_sys::GetBulkInsertState()), defaults.collect::<Vec<_>>(), columns)
         });
         let differs = !defaults.is_empty() || columns.iter().any(|a| a.attgenerated != 0 || a.attisdropped);
         let whole_row = vec![Val::NULL; columns.len()];
