@@ -96,7 +96,9 @@ fn thousands_of_runs_leave_a_connection_as_it_was() {
     (warm_up..warm_up + cycles).for_each(cycle);
     let after = usage(&s);
     println!("After {} runs: {before:?}\nAfter {} more: {after:?}", warm_up * 10, cycles * 10);
-    assert!(after.private_kb < before.private_kb + 4096 && after.contexts_kb < before.contexts_kb + 256);
+    assert!(after.contexts_kb < before.contexts_kb + 256);
+    // The process's size moves in steps of megabytes, which say little over a few runs. So only the soak judges it.
+    assert!(cycles < 100 || after.private_kb < before.private_kb + 4096);
     assert_eq!(
         [after.open_files, after.catalog_rows, after.state_rows],
         [before.open_files, before.catalog_rows, before.state_rows]
