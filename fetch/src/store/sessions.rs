@@ -7,7 +7,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use tokio::net::TcpStream;
 
 use super::place::decode;
-use super::{Access, Entry, Place};
+use super::{Access, Entry, Place, leads_outside};
 use crate::cancel::{SLICE, Waiter};
 use crate::{Cancel, Error, Fault, Location, Result};
 
@@ -31,6 +31,15 @@ pub fn path_of(place: &Place) -> String {
 
 pub fn join(folder: &str, name: &str) -> String {
     format!("{}/{name}", folder.trim_end_matches('/'))
+}
+
+/// For a link of which the server does not say where it leads.
+pub fn blind_link(path: &str) -> Error {
+    leads_outside(&path)
+        .detail(
+            "It is or may be a link, and the server does not say whether it stays within the url of its connection.",
+        )
+        .hint("Name what it leads to, or make a connection whose url is the link itself.")
 }
 
 impl Login {

@@ -161,8 +161,17 @@ impl Sftp {
     fn follow(&self, sftp: &ssh2::Sftp, name: String, path: &str) -> Result<Option<Node>> {
         let real = |path: &str| sftp.realpath(Path::new(path)).map_err(|error| self.failed(path, &error));
         let found = real(path)?;
-        if self.login.fence.as_deref().map(real).transpose()?.is_some_and(|fence| !found.starts_with(fence)) {
-            return Err(leads_outside(&path));
+        if let Some(fence) = self.login.fence.as_deref().map(real).transpose()? {
+            if !found.starts_with(&fence) {
+                return Err(leads_outside(&path));
+            }
+            // Some servers only tidy a path, and leave its links in it.
+            for step in found.ancestors().take_while(|step| *step != fence) {
+                if sftp.lstat(step).map_err(|error| self.failed(path, &error))?.file_type().is_symlink() {
+                    sftp.stat(step).map_err(|error| self.failed(path, &error))?;
+                    return Err(sessions::blind_link(path));
+                }
+            }
         }
         let stat = sftp.stat(&found).map_err(|error| self.failed(path, &error))?;
         self.node(name, self.text(found)?, &stat)

@@ -1,7 +1,8 @@
 //! FTP, and FTP over TLS: `ftp://host/path` and `ftps://host/path`. The id of a node is its absolute path.
 //!
-//! It never reads LIST, whose times have no seconds, no zone and often no year.
+//! LIST is read only to find links. Its times have no seconds, no zone and often no year.
 
+mod long_list;
 mod session;
 mod tls;
 
@@ -15,6 +16,7 @@ use super::sessions::{self, Login, Pool, join, outlast_second, path_of};
 use super::{Access, Entry, Kind, Place, Sink, Store, changed_while_read, is_hidden, leads_outside};
 use crate::http::Url;
 use crate::{Cancel, Error, Fault, Result};
+use long_list::LongList;
 use session::{Reply, Session};
 use tls::Tls;
 
@@ -75,8 +77,36 @@ impl Ftp {
         }
     }
 
-    /// `line` is a name, or one of MLSD: `type=file;size=5;modify=20250801120000; name`.
-    fn node(&self, session: &mut Session, folder: &str, line: &str) -> Result<Option<Node>> {
+    /// Asks about a name that is likelier a folder.
+    fn find(&self, session: &mut Session, name: String, path: String) -> Result<Node> {
+        match self.enter(session, &path)? {
+            Some(id) => Ok(Node::Folder { name, id }),
+            None => self.inspect(session, name, path),
+        }
+    }
+
+    /// FTP tells where a link leads only if that is a folder, and not every server does even then.
+    fn follow(&self, session: &mut Session, name: String, path: String) -> Result<Node> {
+        match self.find(session, name, path.clone())? {
+            Node::Folder { name, id } if id != path => Ok(Node::Folder { name, id }),
+            _ => Err(sessions::blind_link(&path)),
+        }
+    }
+
+    /// One step on the way down from the fence. Only a folder's list tells which names are links, and it may leave some out.
+    fn step(&self, session: &mut Session, from: Node, name: &str) -> Result<Node> {
+        let Node::Folder { id: folder, .. } = from else {
+            return Err(self.place().missing(&format!("there is no \"{name}\"")));
+        };
+        let command = if name.starts_with('.') { "LIST -a" } else { "LIST" };
+        let (list, path) = (LongList::new(&self.text(session, command, &folder)?), join(&folder, name));
+        let look = if list.has_other(name) && !list.has_link(name) { Self::find } else { Self::follow };
+        look(self, session, name.into(), path)
+    }
+
+    /// `line` is a name, or one of MLSD: `type=file;size=5;modify=20250801120000; name`. `list` is there if a fence is.
+    fn node(&self, session: &mut Session, folder: &str, line: &[u8], list: Option<&LongList>) -> Result<Option<Node>> {
+        let line = str::from_utf8(line).map_err(|_| self.login.bad_name(line))?;
         let (facts, name) = match session.has_facts {
             true => line.split_once(' ').unwrap_or(("", line)),
             false => ("", line),
@@ -87,31 +117,26 @@ impl Ftp {
         Ok(Some(match (fact("type").unwrap_or_default(), size, fact("modify").and_then(time)) {
             ("cdir" | "pdir", ..) => return Ok(None),
             _ if name.is_empty() || is_hidden(&name) => return Ok(None),
+            (kind, ..) if list.is_some_and(|list| kind.contains("link") || list.has_link(&name)) => {
+                self.follow(session, name, path)?
+            }
             ("dir", ..) => Node::Folder { name, id: path },
             ("file", Some(size), Some(modified)) => Node::File(sessions::entry(name, path, size, modified)),
-            (kind, ..) => match self.inspect(session, name, path)? {
-                // FTP does not tell where a link to a file leads.
-                Node::File(entry) if kind.contains("link") && self.login.fence.is_some() => {
-                    return Err(leads_outside(&entry.id)
-                        .detail("It is a link, which may lead outside the url of its connection."));
-                }
-                node => node,
-            },
+            _ => self.inspect(session, name, path)?,
         }))
     }
 
-    fn lines(&self, session: &mut Session, folder: &str) -> Result<Vec<String>> {
+    /// Lists the folder that the session is in.
+    fn text(&self, session: &mut Session, command: &str, folder: &str) -> Result<Vec<u8>> {
         let mut text = Vec::new();
         let mut add = |bytes: &[u8]| {
             text.extend_from_slice(bytes);
             if text.len() > MAX_LIST_BYTES { Err(remote::too_many(self.place())) } else { Ok(()) }
         };
-        match session.transfer(&self.login, if session.has_facts { "MLSD" } else { "NLST" }, &mut add)? {
+        match session.transfer(&self.login, command, &mut add)? {
             // Some servers say so of an empty folder.
             Some(reply) if !reply.text.to_ascii_lowercase().contains("no files") => Err(self.refused(&reply, folder)),
-            _ => (text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line)))
-                .map(|line| String::from_utf8(line.into()).map_err(|_| self.login.bad_name(line)))
-                .collect(),
+            _ => Ok(text),
         }
     }
 }
@@ -126,19 +151,12 @@ impl Remote for Ftp {
     fn top(&self, cancel: &Cancel) -> Result<Node> {
         self.with(cancel, |session| {
             let (name, path) = (self.place().name(), session.absolute(&path_of(self.place())));
-            if let Some(id) = self.enter(session, &path)? {
-                return Ok(Node::Folder { name, id });
-            }
-            let is_fence = self.login.fence.as_ref().is_none_or(|fence| session.absolute(fence) == path);
-            let parent = path.trim_end_matches(|c| c != '/');
-            // The way to a file may have links too, and only its folder's list tells if it is one itself.
-            if !is_fence && self.enter(session, parent)?.is_some() && session.has_facts {
-                let lines = self.lines(session, parent)?;
-                for line in lines.iter().filter(|line| line.split_once(' ').is_some_and(|split| split.1 == name)) {
-                    self.node(session, parent, line)?;
-                }
-            }
-            self.inspect(session, name, path)
+            let Some(fence) = self.login.fence.as_ref().map(|fence| session.absolute(fence)) else {
+                return self.find(session, name, path);
+            };
+            let below = Path::new(&path).strip_prefix(&fence).map_err(|_| leads_outside(&path))?;
+            let from = self.find(session, name, fence)?;
+            below.iter().try_fold(from, |from, name| self.step(session, from, &name.to_string_lossy()))
         })
     }
 
@@ -148,9 +166,15 @@ impl Remote for Ftp {
                 return Err(self.place().error(Fault::SourceRefused, &format!("could not open folder \"{folder}\"")));
             };
             // A link back up.
-            let is_above = real != folder && Path::new(folder).starts_with(&real);
-            let lines = if is_above { Vec::new() } else { self.lines(session, &real)? };
-            let nodes = lines.iter().filter_map(|line| self.node(session, &real, line).transpose());
+            if real != folder && Path::new(folder).starts_with(&real) {
+                return Ok(Page { nodes: Vec::new(), next: None });
+            }
+            let text = self.text(session, if session.has_facts { "MLSD" } else { "NLST" }, &real)?;
+            // Second, so that it knows of every name in the first.
+            let list = self.login.fence.as_ref().map(|_| self.text(session, "LIST", &real)).transpose()?;
+            let list = list.map(|text| LongList::new(&text));
+            let lines = text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+            let nodes = lines.filter_map(|line| self.node(session, &real, line, list.as_ref()).transpose());
             Ok(Page { nodes: nodes.collect::<Result<_>>()?, next: None })
         })
     }

@@ -1,14 +1,15 @@
 //! FTP and SFTP.
 
 use std::fs::{self, Permissions};
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
 use chrono::{TimeDelta, Utc};
-use pg_test::stores::{KEYS, PASSWORD};
+use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
+use pg_test::stores::{KEYS, PASSWORD, encode};
 
 use super::*;
 
@@ -43,24 +44,55 @@ fn files_with_an_old_or_equal_time_load_once() {
     }
 }
 
+const EVERY_SERVER: [Kind; 4] = [Kind::Ftp, Kind::Ftps, Kind::Sftp, Kind::PasswordSftp];
+
 #[test]
-fn a_link_does_not_lead_outside_the_connection_or_round_in_circles() {
-    for kind in ALL {
+fn a_link_does_not_lead_outside_the_connection() {
+    for kind in EVERY_SERVER {
         let v = Visit::to(kind);
         let folder = v.site.put("a/1.csv", row(1, "a")).folder();
-        symlink("..", folder.path("in/a/back")).unwrap();
-        assert_eq!(v.watch("").reload(), "1 inserted", "{kind:?}");
-        folder.write("other/2.csv", row(2, "outside"));
-        symlink("../other", folder.path("in/out")).unwrap();
-        v.fails().is("42501");
-        v.load_fails(&format!("{}out/2.csv", v.site.url)).is("42501");
-        folder.remove("in/out");
-        // Without MLSD, a link to a file looks like the file.
-        if kind != Kind::Ftps {
-            symlink("../outside.csv", folder.path("in/out.csv")).unwrap();
-            v.fails().is("42501");
-            v.load_fails(&format!("{}out.csv", v.site.url)).is("42501");
+        folder.write("other/deep/2.csv", row(2, "outside"));
+        symlink("../outside.csv", folder.path("in/.hop")).unwrap();
+        v.watch("");
+        for (link, target, below) in [
+            ("out", "../other", &["", "/", "/deep", "/deep/2.csv"][..]),
+            ("a/out", &folder.path("other"), &["", "/deep/2.csv"]),
+            ("out.csv", "../outside.csv", &[""]),
+            ("a/out.csv", &folder.path("outside.csv"), &[""]),
+            (" é -> b .csv", "../outside.csv", &[""]),
+            ("twice.csv", ".hop", &[""]),
+            (".hidden.csv", "../outside.csv", &[""]),
+            (".hidden", "../other", &["/deep/2.csv"]),
+        ] {
+            let path = folder.path(&format!("in/{link}"));
+            symlink(target, &path).unwrap();
+            let named = below.iter().map(|below| format!("etl.load('{}{}{below}', 't')", v.site.url, encode(link)));
+            for call in named.chain((!link.starts_with('.')).then(|| "etl.reload('p')".into())) {
+                let code = v.try_rows(format!("SELECT {call}")).map_err(|failure| failure.code);
+                assert_eq!(code, Err("42501".into()), "{kind:?}, {link}: {call}");
+            }
+            fs::remove_file(path).unwrap();
         }
+        assert_eq!([v.reload(), v.values()], ["1 inserted", "a"], "{kind:?}");
+    }
+}
+
+#[test]
+fn a_link_to_a_folder_within_the_connection_is_followed_but_not_round_in_circles() {
+    for kind in EVERY_SERVER {
+        let v = Visit::to(kind);
+        let folder = v.site.put("a/1.csv", row(1, "a")).put(".b/2.csv", row(2, "b")).folder();
+        for (target, link) in [("..", "in/a/back"), (".b", "in/latest"), ("in", "door")] {
+            symlink(target, folder.path(link)).unwrap();
+        }
+        assert_eq!(v.watch("").reload(), "2 inserted", "{kind:?}");
+        for path in ["latest", "latest/2.csv", ".b/2.csv", "a/back/a/1.csv"] {
+            assert_eq!(v.load(&format!("{}{path}", v.site.url)), "1 unchanged", "{kind:?}, {path}");
+        }
+        // The connection's own url is trusted, wherever it leads.
+        let door = v.site.url.replace("/in/", "/door/");
+        v.alter_server(&format!("SET url '{door}'"));
+        assert_eq!([v.load(&door), v.load(&format!("{door}a/1.csv"))], ["2 unchanged", "1 unchanged"], "{kind:?}");
     }
 }
 
@@ -136,42 +168,76 @@ fn a_url_may_hold_the_login_and_start_at_its_home() {
     s.error(format!("SELECT {}", load("hunter2%0D%0ADELE%20a"))).is("22023").says(&["line break"]).hides("hunter2");
 }
 
-/// An old server: it has only PASV, names an address that is not its own, and ends a transfer as `ending` says.
-fn old_server(ending: Arc<Mutex<(usize, &'static str)>>) -> u16 {
+trait Stream: Read + Write {}
+impl<T: Read + Write> Stream for T {}
+
+/// How much of the file is sent, and the reply that follows. With none, the server hangs up.
+type Ending = (usize, Option<&'static str>);
+
+/// An old server: it has only PASV, names an address that is not its own, and never says in TLS that a transfer is over.
+fn old_server(has_tls: bool, ending: Arc<Mutex<Ending>>) -> u16 {
     let [control, data] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let [port, passive] = [&control, &data].map(|listener| listener.local_addr().unwrap().port());
+    let mut tls = SslAcceptor::mozilla_intermediate(SslMethod::tls()).unwrap();
+    tls.set_certificate_chain_file(KEYS.folder.path("tls.crt")).unwrap();
+    tls.set_private_key_file(KEYS.folder.path("tls.key"), SslFiletype::PEM).unwrap();
+    let tls = tls.build();
+    let wrap = move |stream: TcpStream| -> Box<dyn Stream> {
+        if has_tls { Box::new(tls.accept(stream).unwrap()) } else { Box::new(stream) }
+    };
     thread::spawn(move || {
-        for mut client in control.incoming().flatten() {
-            let _ = client.write_all(b"220-Welcome\r\n  230 is no reply\r\n220 Ready\r\n");
-            for line in BufReader::new(client.try_clone().unwrap()).lines().map_while(Result::ok) {
+        for client in control.incoming().flatten() {
+            let mut client = BufReader::new(wrap(client));
+            let _ = client.get_mut().write_all(b"220-Welcome\r\n  230 is no reply\r\n220 Ready\r\n");
+            while let Some(Ok(line)) = client.by_ref().lines().next() {
                 let reply = match line.split(' ').next().unwrap() {
-                    "USER" | "TYPE" => "230 Fine".into(),
+                    "USER" | "TYPE" | "PBSZ" | "PROT" => "230 Fine".into(),
                     "PWD" => "257 \"/\"".into(),
                     "SIZE" => "213 13".into(),
                     "MDTM" => "213 20250101120000.123".into(),
                     "PASV" => format!("227 Passive (127,0,0,9,{},{})", passive / 256, passive % 256),
                     "RETR" => {
-                        let (length, reply) = *ending.lock().unwrap();
-                        data.accept().unwrap().0.write_all(&b"id,v\n1,a\n2,b\n"[..length]).unwrap();
-                        format!("150 Here\r\n{reply}")
+                        let ((length, reply), mut socket) = (*ending.lock().unwrap(), data.accept().unwrap().0);
+                        client.get_mut().write_all(b"150 Here\r\n").unwrap();
+                        wrap(socket.try_clone().unwrap()).write_all(&b"id,v\n1,a\n2,b\n"[..length]).unwrap();
+                        if has_tls && length == WITHIN_A_RECORD {
+                            socket.write_all(b"\x17\x03\x03\x00\x40cut").unwrap();
+                        }
+                        let Some(reply) = reply else { break };
+                        reply.into()
                     }
                     _ => "502 What?".into(),
                 };
-                let _ = client.write_all(format!("{reply}\r\n").as_bytes());
+                let _ = client.get_mut().write_all(format!("{reply}\r\n").as_bytes());
             }
         }
     });
     port
 }
 
+/// After this many bytes, TLS is cut in the middle of a record.
+const WITHIN_A_RECORD: usize = 5;
+
 #[test]
 fn a_transfer_counts_only_with_its_size_and_the_servers_word() {
-    let (s, ending) = (Story::new(KEYED), Arc::new(Mutex::new((0, ""))));
-    s.pipeline(&format!("'ftp://127.0.0.1:{}/a.csv'", old_server(ending.clone())), "");
-    for (end, code) in [((9, "226 Done"), "ET104"), ((13, "451 Disk error"), "ET102")] {
-        *ending.lock().unwrap() = end;
-        s.fails().is(code).says(&["a.csv"]);
+    let tls = format!(", implicit_tls 'true', sslrootcert '{}'", KEYS.folder.path("tls.crt"));
+    for (scheme, options) in [("ftp", ""), ("ftps", &tls)] {
+        let (s, ending) = (Story::new(KEYED), Arc::new(Mutex::new((0, None))));
+        let url = format!("{scheme}://127.0.0.1:{}/", old_server(scheme == "ftps", ending.clone()));
+        s.run(format!("CREATE SERVER old FOREIGN DATA WRAPPER etl OPTIONS (url '{url}'{options})"));
+        s.pipeline(&format!("'{url}a.csv'"), "");
+        for (end, codes) in [
+            ((9, Some("226 Done")), &["ET104"][..]),
+            ((WITHIN_A_RECORD, Some("226 Done")), &["ET102", "ET104"]),
+            ((9, Some("426 Aborted")), &["ET102"]),
+            ((9, None), &["ET102"]),
+            ((13, Some("451 Disk error")), &["ET102"]),
+            ((13, None), &["ET102"]),
+        ] {
+            *ending.lock().unwrap() = end;
+            s.fails().is_one_of(codes).says(&["a.csv"]);
+        }
+        *ending.lock().unwrap() = (13, Some("226 Done"));
+        assert_eq!(s.reload(), "2 inserted");
     }
-    *ending.lock().unwrap() = (13, "226 Done");
-    assert_eq!(s.reload(), "2 inserted");
 }
