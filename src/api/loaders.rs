@@ -5,16 +5,21 @@ use super::{Arguments, Reply, as_text};
 use crate::catalog::staging;
 use crate::pg::Call;
 use crate::source::{Fetch, bridge};
-use crate::spec::require;
+use crate::spec::{OnOverlap, require};
 
-/// Takes the first step of a run, and no other.
+/// Fetches what a run would, and stores no row.
 pub fn stage(mut given: Arguments) -> Reply {
     let (spec, id) = lock(&mut given, "pipeline")?;
     let hint = "The server reads it by itself. Call etl.reload, or give the source via_loader => true.";
     require(&[(spec.source.is_via_loader(), "the pipeline's source is not via_loader", hint)])?;
     outside_a_run(&spec, |start| {
         let table = crate::run::open_target(&spec)?;
-        Fetch::new(start, table.as_ref(), false).map(|_| staging::keep(id, start.started))
+        let mut fetch = Fetch::new(start, table.as_ref(), false)?;
+        if spec.options.on_overlap == OnOverlap::Combine && start.has_files() && !fetch.parts().is_empty() {
+            crate::run::rehearse(start, &mut fetch, table.as_ref())?;
+        }
+        staging::keep(id, start.started);
+        Ok(())
     })
 }
 

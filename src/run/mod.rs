@@ -69,25 +69,37 @@ pub fn run(spec: &Spec, request: &Request) -> Result<Report> {
         let table = open_target(start.spec)?;
         range::validate(start, table.as_ref())?;
         let mut fetch = Fetch::new(start, table.as_ref(), false)?;
-        let (mut is_thorough, mut is_plain) = (false, false);
-        loop {
-            let (parts, retry) = (fetch.parts(), Retry::default());
-            let outcome = pg::attempt(|| {
-                steps(&Run { is_thorough, is_plain, ..Run::new(start, &parts, &retry) }, &fetch, table.as_ref())
-            });
-            match (outcome, retry.again.take()) {
-                (Err(_), Some(Again::Thoroughly)) => is_thorough = true,
-                (Err(_), Some(Again::Plainly)) => is_plain = true,
-                (Err(_), Some(Again::SetAside(parts))) => fetch.set_aside(start, parts)?,
-                (Err(_), Some(Again::WithContext(paths))) => fetch.add_context(start, paths)?,
-                // The plain path finds the row at fault, or that a later row of its key makes up for it.
-                (Err(error), None) if retry.is_loading_directly.get() && is_fault_of_direct_load(&error) => {
-                    is_plain = true
-                }
-                (outcome, _) => return outcome,
-            }
-        }
+        attempts(start, &mut fetch, |run, fetch| steps(run, fetch, table.as_ref()))
     })
+}
+
+/// Has `fetch` get what a run finds to be needed only once it has read the rows. All else is rolled back, and a fault in
+/// the rows is left to the run to report.
+pub fn rehearse(start: &Start, fetch: &mut Fetch, table: Option<&Table>) -> Result<()> {
+    let (request, over) = (&Request { force: true, dry_run: true, ..Request::default() }, Fault::NothingNew.error(""));
+    let start = &Start { request, id: catalog::runs::next_id(), progress: Progress::new(None, 0), ..*start };
+    let outcome = attempts(start, fetch, |run, fetch| match steps(run, fetch, table) {
+        Err(error) if error.fault.may_pass() || error.fault.sqlstate() == *b"57014" => Err(error),
+        _ => Err(over.clone()),
+    });
+    outcome.map(drop).or_else(|error| if error == over { Ok(()) } else { Err(error) })
+}
+
+fn attempts(start: &Start, fetch: &mut Fetch, steps: impl Fn(&Run, &Fetch) -> Result<Report>) -> Result<Report> {
+    let (mut is_thorough, mut is_plain) = (false, false);
+    loop {
+        let (parts, retry) = (fetch.parts(), Retry::default());
+        let outcome = pg::attempt(|| steps(&Run { is_thorough, is_plain, ..Run::new(start, &parts, &retry) }, fetch));
+        match (outcome, retry.again.take()) {
+            (Err(_), Some(Again::Thoroughly)) => is_thorough = true,
+            (Err(_), Some(Again::Plainly)) => is_plain = true,
+            (Err(_), Some(Again::SetAside(parts))) => fetch.set_aside(start, parts)?,
+            (Err(_), Some(Again::WithContext(paths))) => fetch.add_context(start, paths)?,
+            // The plain path finds the row at fault, or that a later row of its key makes up for it.
+            (Err(error), None) if retry.is_loading_directly.get() && is_fault_of_direct_load(&error) => is_plain = true,
+            (outcome, _) => return outcome,
+        }
+    }
 }
 
 /// A broken constraint, or a table that the calling statement has open.

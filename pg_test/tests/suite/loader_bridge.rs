@@ -92,6 +92,29 @@ fn what_is_staged_outlasts_a_failed_run_and_is_refused_once_it_is_out_of_date() 
 }
 
 #[test]
+fn stage_sends_again_just_the_files_that_a_partition_is_combined_from() {
+    let s = story("", "", "mode => 'replace_partitions', partition_by => '{day}', on_overlap => 'combine'");
+    let file = |id: usize, day: usize| format!("id,day\n{id},2025-01-0{day}\n");
+    let size = file(1, 1).len();
+    s.add("a.csv", file(1, 1)).add("b.csv", file(2, 2));
+    assert_eq!((stage(&s), s.one("SELECT to_regclass('t') IS NULL")), (2 * size, "t".into()));
+    assert_eq!(s.reload(), "2 inserted");
+    s.add("c.csv", file(3, 1));
+    assert_eq!((stage(&s), stage(&s), s.count("t"), runs(&s, "p").len()), (2 * size, 0, 2, 1));
+    assert_eq!(s.reload(), "1 inserted, 1 unchanged");
+    assert!(is_staging_empty(&s));
+
+    // It is the run that reports a file which is gone, or a bad row.
+    s.add("d.csv", file(4, 1)).folder.remove("a.csv");
+    assert_eq!(stage(&s), 2 * size);
+    s.fails().is("ET302").says(&["a.csv"]);
+    s.reload_with("force => true");
+    assert_eq!(s.t(), ["2|2025-01-02", "3|2025-01-01", "4|2025-01-01"]);
+    stage(s.add("e.csv", file(5, 1) + "6,2025-01-01,too,many\n"));
+    s.fails().is("ET202").says(&["e.csv"]);
+}
+
+#[test]
 fn nothing_staged_is_no_empty_snapshot() {
     let s = story(KEYED, "import => 'all'", "mode => 'replace', max_delete => 1");
     s.put("id,v\n1,a\n");
