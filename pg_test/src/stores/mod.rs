@@ -13,7 +13,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{Cluster, Folder, quote};
 pub use relay::{Mishap, Relay};
-pub use servers::{AZURE_SAS, KEYS, PASSWORD, pgbouncer};
+pub use servers::{AZURE_SAS, KEYS, PASSWORD, azurite_with_oauth, pgbouncer};
 pub use vendor::{SERVICE_ACCOUNT, Vendor};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

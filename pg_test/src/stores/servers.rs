@@ -2,7 +2,7 @@
 //! alone, sends no telemetry, and ends with this process.
 
 use std::fs::{self, File, Permissions};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
@@ -12,6 +12,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, thread};
+
+use openssl::ssl::{SslConnector, SslMethod};
 
 use crate::{Cluster, Db, Folder};
 
@@ -154,8 +156,11 @@ fn as_ourselves() -> Command {
 
 /// Gives the status line.
 fn send(method: &str, port: u16, target: &str, body: &[u8]) -> String {
-    let (mut stream, length, mut status) =
-        (TcpStream::connect(("127.0.0.1", port)).unwrap(), body.len(), String::new());
+    send_over(TcpStream::connect(("127.0.0.1", port)).unwrap(), method, port, target, body)
+}
+
+fn send_over(mut stream: impl Read + Write, method: &str, port: u16, target: &str, body: &[u8]) -> String {
+    let (length, mut status) = (body.len(), String::new());
     // Without this media type, SeaweedFS compresses a text, and is slow to unpack it for each reader.
     let kind = if method == "PUT" { "Content-Type: binary/octet-stream\r\n" } else { "" };
     let head = format!(
@@ -205,15 +210,34 @@ pub static SEAWEED: LazyLock<Server> = LazyLock::new(|| {
     })
 });
 
-pub static AZURITE: LazyLock<Server> = LazyLock::new(|| {
+fn azurite(name: &str, more: &str) -> Server {
     let (program, port, mut shell) = (installed("azurite/node_modules/.bin/azurite-blob"), free_port(), as_ourselves());
     shell.env("AZURITE_ACCOUNTS", format!("acme:{AZURE_KEY}"));
-    let line = format!("--disableTelemetry --blobHost 127.0.0.1 --blobPort {port} --inMemoryPersistence --silent");
-    let arguments: Vec<_> = [program.to_str().unwrap()].into_iter().chain(line.split(' ')).collect();
-    let server = start("azurite", shell, &arguments, &[port], || true);
-    change("PUT", port, &format!("/acme/lake?restype=container&{AZURE_SAS}"), b"");
+    let line =
+        format!("--disableTelemetry --blobHost 127.0.0.1 --blobPort {port} --inMemoryPersistence --silent {more}");
+    let arguments: Vec<_> = [program.to_str().unwrap()].into_iter().chain(line.split_whitespace()).collect();
+    start(name, shell, &arguments, &[port], || true)
+}
+
+pub static AZURITE: LazyLock<Server> = LazyLock::new(|| {
+    let server = azurite("azurite", "");
+    change("PUT", server.port, &format!("/acme/lake?restype=container&{AZURE_SAS}"), b"");
     server
 });
+
+/// It takes OAuth tokens, which it does only over TLS, and checks all of them but the signature. It has `lake/a.csv`.
+pub fn azurite_with_oauth(content: &str) -> Server {
+    let server = azurite("azurite_oauth", "--oauth basic --cert tls.crt --key tls.key");
+    let mut tls = SslConnector::builder(SslMethod::tls()).unwrap();
+    tls.set_ca_file(KEYS.folder.path("tls.crt")).unwrap();
+    let (tls, port) = (tls.build(), server.port);
+    for (target, body) in [("?restype=container&", ""), ("/a.csv?", content)] {
+        let stream = tls.connect("127.0.0.1", TcpStream::connect(("127.0.0.1", port)).unwrap()).unwrap();
+        let status = send_over(stream, "PUT", port, &format!("/acme/lake{target}{AZURE_SAS}"), body.as_bytes());
+        assert!(status.contains(" 201"), "{status}");
+    }
+    server
+}
 
 pub static OPENSSH: LazyLock<Server> = LazyLock::new(|| {
     let (port, home) = (free_port(), &KEYS.folder);

@@ -36,6 +36,7 @@ pub struct Org {
     /// How many more calls the quota allows.
     pub quota: Option<usize>,
     pub breaks_exports: bool,
+    pub withholds_page_tokens: bool,
     /// Called before each answer.
     pub meanwhile: Option<fn(&mut Org, &Request)>,
     export: String,
@@ -196,6 +197,8 @@ fn crm(org: &Org, request: &Request, root: &str) -> Reply {
         || ids.is_some_and(|ids| ids.split(',').count() > 100)
     {
         return refuse("LIMIT_EXCEEDED");
+    } else if from + 200 > 100_000 {
+        return refuse("PAGINATION_LIMIT_EXCEEDED");
     } else if from >= leads.len() {
         return Reply::status(if since.is_some() { 304 } else { 204 });
     }
@@ -214,7 +217,8 @@ fn crm(org: &Org, request: &Request, root: &str) -> Reply {
         record
     };
     let (data, more): (Vec<_>, _) = (leads[from..].iter().take(200).map(record).collect(), from + 200 < leads.len());
-    ok(json!({"data": data, "info": {"more_records": more, "next_page_token": more.then(|| (from + 200).to_string())}}))
+    let token = (more && !org.withholds_page_tokens).then(|| (from + 200).to_string());
+    ok(json!({"data": data, "info": {"more_records": more, "next_page_token": token}}))
 }
 
 fn creator(org: &Org, request: &Request) -> Reply {

@@ -181,6 +181,23 @@ fn a_zoho_module_of_2201_rows_and_60_fields_comes_whole() {
 }
 
 #[test]
+fn a_zoho_module_comes_whole_and_once_past_the_100_000_rows_that_page_tokens_reach() {
+    // So many in each second that a page is asked for by its token, and not by its time.
+    let s = Preset::new(Crm, 0, 0).with("fields => '{Name}'", "");
+    (1..=100_450).for_each(|id| s.org().put(id, "lead", id as i64 / 70));
+    assert_eq!([s.reload(), s.one("SELECT count(DISTINCT id) FROM t")], ["100450 inserted", "100450"]);
+    let starts = s.http.requests().into_iter().filter(|(request, _)| request.param("page_token").is_none());
+    assert_eq!(starts.filter(|(request, _)| request.param("sort_by").is_some()).count(), 2);
+}
+
+#[test]
+fn more_zoho_records_of_one_second_than_can_be_reached_are_an_error() {
+    let s = Preset::new(Crm, 201, 0).with("", BY_ID);
+    s.org().withholds_page_tokens = true;
+    stops(&s).is("ET103").says(&["one second"]);
+}
+
+#[test]
 fn a_zoho_record_that_is_edited_between_pages_lets_no_other_slide_past() {
     let s = Preset::new(Crm, 450, 1).with("fields => '{Name}'", BY_ID);
     s.org().meanwhile = Some(|org, request| {

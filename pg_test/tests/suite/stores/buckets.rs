@@ -3,8 +3,9 @@
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
-use pg_test::stores::{AZURE_SAS, KEYS, PASSWORD, s3_endpoint};
+use pg_test::stores::{AZURE_SAS, KEYS, PASSWORD, azurite_with_oauth, s3_endpoint};
 use pg_test::{Http, Reply};
+use serde_json::json;
 
 use super::*;
 
@@ -76,6 +77,43 @@ fn azure_takes_a_shared_access_signature() {
     assert_eq!([v.load(&v.site.url), v.load(&format!("{}a.csv", v.site.url))], ["1 inserted", "1 unchanged"]);
     v.alter_mapping(&format!("SET sas_token '{}'", AZURE_SAS.replace("2100", "2101")));
     v.load_fails(&v.site.url).is("ET103").says(&["403"]).hides("zkijXgrq");
+}
+
+#[test]
+fn azure_takes_oauth_and_renews_a_token_that_has_run_out() {
+    let (s, http, server) = (Story::new(KEYED), Http::start(), azurite_with_oauth(&row(1, "a")));
+    let next_life = Mutex::new(0);
+    let token_url = http.on("/token", move |request| {
+        let field = |name| request.param(name).unwrap_or_default();
+        if [field("grant_type"), field("client_id"), field("client_secret")] != ["client_credentials", "app", PASSWORD]
+        {
+            return Reply::status(401).body(json!({"error": "invalid_client"}).to_string());
+        }
+        let (now, mut next_life) = (chrono::Utc::now().timestamp(), next_life.lock().unwrap());
+        let claims = json!({"aud": field("scope").strip_suffix("/.default"), "iss": "https://sts.windows.net/acme/",
+            "iat": now - 60, "nbf": now - 60, "exp": now + 3600});
+        // The first is good for one request.
+        let life = std::mem::replace(&mut *next_life, 3600);
+        let [head, claims] = [json!({"alg": "RS256", "typ": "JWT"}), claims].map(|part| {
+            let text = openssl::base64::encode_block(part.to_string().as_bytes());
+            text.replace('=', "").replace('+', "-").replace('/', "_")
+        });
+        Reply::ok(json!({"access_token": format!("{head}.{claims}.c2lnbmVk"), "expires_in": life}).to_string())
+    });
+    s.run(format!(
+        "CREATE SERVER b FOREIGN DATA WRAPPER etl OPTIONS (url 'azure://acme/lake/', token_url '{token_url}', \
+         endpoint 'https://127.0.0.1:{}/acme', sslrootcert '{}'); \
+         CREATE USER MAPPING FOR PUBLIC SERVER b OPTIONS (client_id 'app', client_secret '{PASSWORD}')",
+        server.port,
+        KEYS.folder.path("tls.crt")
+    ));
+    s.pipeline("'azure://acme/lake/'", "");
+    assert_eq!([s.reload(), counts(&s, "etl.load('azure://acme/lake/a.csv', 't')")], ["1 inserted", "1 unchanged"]);
+    assert_eq!(http.requests().len(), 2);
+    s.run("ALTER SERVER b OPTIONS (ADD scope 'https://other.test/.default')");
+    s.fails().is("ET103").says(&["AuthenticationFailed"]).hides("eyJ");
+    s.run("ALTER USER MAPPING FOR PUBLIC SERVER b OPTIONS (SET client_secret 'hunter3')");
+    s.fails().is("ET103").says(&["invalid_client"]).hides("hunter");
 }
 
 /// A bucket on a server that answers as the test tells it to.
