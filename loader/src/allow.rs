@@ -50,7 +50,10 @@ pub fn access(location: &Location, secrets: Option<&Path>) -> Result<Access> {
         None => {
             Err(Fault::BadArgument.error(format!("\"{location}\" is under no [LOCATION] of \"{}\"", secrets.display())))
         }
-        connection => Ok(Access { connection, ..Access::UNRESTRICTED }),
+        Some(mut connection) => {
+            connection.tokens = TokenCache::new(TokenFile::new(secrets, &connection));
+            Ok(Access { connection: Some(connection), ..Access::UNRESTRICTED })
+        }
     }
 }
 

@@ -137,11 +137,13 @@ fn a_loader_keeps_its_own_tokens_beside_its_secrets() {
     s.pipeline(&format!("etl.files('{url}/a.csv', via_loader => true)"), "");
     let secrets = s.folder.write("secrets", format!("[{url}]\ntoken_url = {token_url}\nrefresh_token = refresh-0\n"));
     fs::set_permissions(&secrets, Permissions::from_mode(0o600)).unwrap();
-    for is_expired in [false, false, true] {
+    let file = format!("{url}/a.csv");
+    let (run, load) = (["run", "p", "--allow", &url], ["load", &file, "--into", "t"]);
+    for (command, is_expired) in [(load, false), (run, false), (run, true), (load, false), (load, true), (run, false)] {
         server.state().is_expired = is_expired;
-        let (code, text) = loader(&s, &["run", "p", "--allow", &url, "--secrets", &secrets]);
+        let (code, text) = loader(&s, &[&command[..], &["--secrets", &secrets]].concat());
         assert_eq!(code, 0, "{text}");
     }
-    assert_eq!((server.state().issued, s.count("etl._tokens")), (2, 0));
+    assert_eq!((server.state().issued, s.count("etl._tokens")), (3, 0));
     assert_eq!(fs::metadata(secrets + ".tokens").unwrap().permissions().mode() & 0o777, 0o600);
 }
