@@ -49,6 +49,10 @@ impl Waiter {
         self.runtime.0.as_ref().expect("present until dropped").spawn(task)
     }
 
+    pub fn sleep(&self, pause: Duration) -> Result<()> {
+        self.wait(pause, std::future::pending::<()>()).map(drop)
+    }
+
     /// `None` when `patience` has run out.
     pub fn wait<T>(&self, patience: Duration, future: impl Future<Output = T>) -> Result<Option<T>> {
         let began = Instant::now();

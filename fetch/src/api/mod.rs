@@ -140,6 +140,14 @@ pub struct Wanted {
     pub limits: Limits,
 }
 
+impl Wanted {
+    /// Each bound that there is, with the operator that compares a cursor with it.
+    fn comparisons(&self) -> impl Iterator<Item = (&str, &String)> {
+        let bounds = [(">=", &self.after), ("<=", &self.before)];
+        bounds.into_iter().filter_map(|(operator, value)| Some((operator, value.as_ref()?)))
+    }
+}
+
 pub struct Record {
     /// An object, on one line.
     pub json: String,

@@ -81,9 +81,8 @@ impl Salesforce {
             }
         }
         let cursor = wanted.cursor.as_deref().unwrap_or_default();
-        let bounds = [(">=", &wanted.after), ("<=", &wanted.before)].into_iter();
         let bounds: Vec<_> =
-            bounds.filter_map(|(operator, time)| Some(format!("{cursor} {operator} {}", time.as_ref()?))).collect();
+            wanted.comparisons().map(|(operator, time)| format!("{cursor} {operator} {time}")).collect();
         let condition = if bounds.is_empty() { String::new() } else { format!(" WHERE {}", bounds.join(" AND ")) };
         Ok(format!("SELECT {} FROM {}{condition}", fields.join(","), self.object))
     }

@@ -23,7 +23,6 @@ pub fn service(base: &Url) -> Service {
 
 /// The comparisons of `column` with the bounds, which are quoted unless they are integers.
 pub fn criteria(wanted: &Wanted, column: &str) -> Result<Vec<String>> {
-    let bounds = [(">=", &wanted.after), ("<=", &wanted.before)];
     let compare = |(operator, value): (&str, &String)| match value.parse::<i64>() {
         Ok(number) => Ok(format!("{column} {operator} {number}")),
         Err(_) if value.contains(['\'', '\\']) => {
@@ -31,5 +30,5 @@ pub fn criteria(wanted: &Wanted, column: &str) -> Result<Vec<String>> {
         }
         Err(_) => Ok(format!("{column} {operator} '{value}'")),
     };
-    bounds.into_iter().filter_map(|(operator, value)| Some((operator, value.as_ref()?))).map(compare).collect()
+    wanted.comparisons().map(compare).collect()
 }

@@ -83,10 +83,7 @@ impl View {
             let why = match page.text("data.jobCode").as_deref() {
                 Some("1004") => return Ok(()),
                 Some("1001" | "1002") if began.elapsed() < LONGEST_JOB => {
-                    waiter.wait(
-                        began.elapsed().clamp(Duration::from_millis(100), LONGEST_PAUSE),
-                        std::future::pending::<()>(),
-                    )?;
+                    waiter.sleep(began.elapsed().clamp(Duration::from_millis(100), LONGEST_PAUSE))?;
                     continue;
                 }
                 Some("1001" | "1002") => "says that the export has not ended in an hour",

@@ -15,7 +15,7 @@ pub use url::Url;
 use crate::cancel::Waiter;
 use crate::store::{Access, leads_outside};
 use crate::{Cancel, Error, Fault, Location, Result};
-pub use response::Response;
+pub use response::{Response, http_time};
 use response::{broke, stalled};
 use sign_in::SignIn;
 pub use sign_in::{Keeper, MAPPING_OPTIONS, Renew, SERVER_OPTIONS, TokenCache, Tokens};
@@ -56,6 +56,10 @@ impl Request {
         let pairs: Vec<_> = self.url.query().unwrap_or_default().split('&').filter(is_other).chain([&*pair]).collect();
         self.url.set_query(Some(&pairs.join("&")));
         self
+    }
+
+    pub fn params<'a>(self, params: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        params.into_iter().fold(self, |request, (name, value)| request.param(name, value))
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Result<Self> {
@@ -185,11 +189,6 @@ impl Client {
             .collect()
     }
 
-    /// Makes the next request get a new access token, for a server that reports an expired one by other means than 401.
-    pub fn expire_token(&self) {
-        self.sign_in.expire(None);
-    }
-
     fn signed(&self, request: &Request, shown: &Location, cancel: &Cancel) -> Result<Response> {
         let request =
             self.service.headers.iter().try_fold(request.clone(), |to, (name, value)| to.header(name, value))?;
@@ -203,7 +202,7 @@ impl Client {
         };
         match attempt()? {
             (response, Some(token)) if response.status() == StatusCode::UNAUTHORIZED => {
-                self.sign_in.expire(Some(&token));
+                self.sign_in.expire(&token);
                 attempt().map(|(response, _)| response)
             }
             (response, _) => Ok(response),
@@ -239,7 +238,7 @@ impl Client {
                     pause
                 }
             };
-            waiter.wait(pause, std::future::pending::<()>())?;
+            waiter.sleep(pause)?;
         }
         unreachable!("the last retry returns")
     }

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use reqwest::StatusCode;
 use reqwest::header::{self, AsHeaderName, HeaderMap};
-use serde::de::DeserializeOwned;
 
 use super::address::Forbidden;
 use crate::cancel::Waiter;
@@ -73,11 +72,10 @@ impl Response {
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {
-        let time = |text| DateTime::parse_from_rfc2822(text).ok().map(|time| time.to_utc());
         let text = self.header(header::RETRY_AFTER)?;
         text.parse().map(Duration::from_secs).ok().or_else(|| {
-            let now = self.header(header::DATE).and_then(time).unwrap_or_else(Utc::now);
-            Some((time(text)? - now).to_std().unwrap_or_default())
+            let now = self.header(header::DATE).and_then(http_time).unwrap_or_else(Utc::now);
+            Some((http_time(text)? - now).to_std().unwrap_or_default())
         })
     }
 
@@ -129,19 +127,10 @@ impl Response {
         })?;
         Ok(body)
     }
+}
 
-    pub fn json<T: DeserializeOwned>(self, limit: usize) -> Result<T> {
-        let shown = self.shown.clone();
-        // The parser's own words may repeat a value, and that may be a secret.
-        serde_json::from_slice(&self.bytes(limit)?).map_err(|error| {
-            let (fault, what) = match error.classify() {
-                serde_json::error::Category::Eof => (Fault::SourceUnavailable, "was cut short"),
-                serde_json::error::Category::Data => (Fault::SourceRefused, "is not what was asked for"),
-                _ => (Fault::SourceRefused, "is not JSON"),
-            };
-            fault.error(format!("could not fetch \"{shown}\": the answer {what}"))
-        })
-    }
+pub fn http_time(text: &str) -> Option<DateTime<Utc>> {
+    DateTime::parse_from_rfc2822(text).ok().map(|time| time.to_utc())
 }
 
 pub(super) fn stalled(shown: &Location, timeout: Duration) -> Error {

@@ -137,10 +137,9 @@ impl SignIn {
         request.header("Authorization", &authorization)
     }
 
-    /// With `only`, a token that another thread has got meanwhile stays.
-    pub fn expire(&self, only: Option<&str>) {
-        if let Some(tokens) = self.tokens.lock().as_mut().filter(|now| only.is_none_or(|only| only == now.access_token))
-        {
+    /// A token that another thread has got meanwhile stays.
+    pub fn expire(&self, refused: &str) {
+        if let Some(tokens) = self.tokens.lock().as_mut().filter(|now| now.access_token == refused) {
             tokens.expires_at = Some(DateTime::UNIX_EPOCH);
         }
     }

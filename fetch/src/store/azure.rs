@@ -4,13 +4,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::Utc;
 use serde::Deserialize;
 
-use super::bucket::{self, hmac, http_time};
+use super::bucket::{self, hmac};
 use super::cloud::{Cloud, OAUTH_MAPPING, OAUTH_SERVER, api_url};
 use super::graph::microsoft;
 use super::place::decode;
 use super::remote::{self, Node, Page, Remote};
 use super::{Access, Entry, Kind, Place, Sink, Store};
-use crate::http::{Request, Service, Signer, Url, encode};
+use crate::http::{Request, Service, Signer, Url, encode, http_time};
 use crate::{Cancel, Result};
 
 pub const KIND: Kind = Kind {
@@ -45,8 +45,8 @@ fn open(url: &Url, access: Access) -> Result<Box<dyn Store>> {
         (None, Some(token)) => {
             let pairs = token.trim_start_matches('?').split('&').filter_map(|pair| pair.split_once('='));
             let pairs: Vec<_> = pairs.map(|(name, value)| (decode(name), decode(value))).collect();
-            Some(Box::new(move |request| {
-                Ok(pairs.iter().fold(request, |to: Request, (name, value)| to.param(name, value)))
+            Some(Box::new(move |request: Request| {
+                Ok(request.params(pairs.iter().map(|(name, value)| (&**name, &**value))))
             }) as Signer)
         }
         (None, None) => None,
@@ -128,7 +128,7 @@ impl Remote for Azure {
         request.url.path_segments_mut().expect("it has a host").pop_if_empty();
         let params = [("restype", "container"), ("comp", "list"), ("maxresults", "1000"), ("prefix", prefix)];
         let params = params.into_iter().chain(next.map(|next| ("marker", next))).filter(|param| !param.1.is_empty());
-        let list: List = self.cloud.xml(params.fold(request, |to, (name, value)| to.param(name, value)), cancel)?;
+        let list: List = self.cloud.xml(request.params(params), cancel)?;
         let node = |Blob { name, properties: it }| {
             let (modified, created) =
                 (http_time(&it.modified).or(Some(Utc::now())), it.created.as_deref().and_then(http_time));

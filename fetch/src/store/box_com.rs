@@ -74,7 +74,7 @@ impl Remote for BoxCom {
             [("usemarker", "true"), ("limit", "1000"), ("fields", "type,id,name,size,sha1,created_at,modified_at")];
         let params = params.into_iter().chain(next.map(|next| ("marker", next)));
         let request = self.0.get(&format!("folders/{}/items", encode(folder)));
-        let list: List = self.0.json(params.fold(request, |to, (name, value)| to.param(name, value)), cancel)?;
+        let list: List = self.0.json(request.params(params), cancel)?;
         let node = |item| match item {
             Item::File { id, name, size, sha1, created_at, modified_at } => {
                 let (size, tag) = (Some(size), sha1.filter(|sum| !sum.is_empty()));

@@ -1,17 +1,13 @@
 //! What S3 and Azure share: keys in a bucket, where a folder is only the start of some keys.
 
-use chrono::{DateTime, Utc};
+use chrono::Utc;
 use openssl::{hash::MessageDigest, pkey::PKey, sign::Signer};
 
 use super::cloud::{Cloud, encode_path};
 use super::remote::{Node, Page};
 use super::{Entry, Sink};
-use crate::http::{Method, Request, StatusCode, header};
+use crate::http::{Method, Request, StatusCode, header, http_time};
 use crate::{Cancel, Fault, Result};
-
-pub fn http_time(text: &str) -> Option<DateTime<Utc>> {
-    DateTime::parse_from_rfc2822(text).ok().map(|time| time.to_utc())
-}
 
 pub fn hmac(key: &[u8], text: &str) -> Result<Vec<u8>> {
     PKey::hmac(key)

@@ -113,8 +113,7 @@ impl Remote for Drive {
         params.extend([("supportsAllDrives", "true"), ("includeItemsFromAllDrives", "true")]);
         params.extend(self.shared.get().into_iter().flat_map(|drive| [("corpora", "drive"), ("driveId", drive)]));
         params.extend(next.map(|next| ("pageToken", next)));
-        let request = params.into_iter().fold(self.cloud.get("files"), |to, (name, value)| to.param(name, value));
-        let list: List = self.cloud.json(request, cancel)?;
+        let list: List = self.cloud.json(self.cloud.get("files").params(params), cancel)?;
         if list.incomplete_search {
             let error = self.place().error(Fault::SourceUnavailable, "the server says that its list is incomplete");
             return Err(error.hint("Run again later."));

@@ -1,12 +1,12 @@
 //! One file at an HTTP or HTTPS address.
 
-use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
+use chrono::{SubsecRound, TimeDelta, Utc};
 use url::Url;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Download, Entry, Kind, Listing, Sink, Store};
 use crate::http::header::{self, HeaderValue};
-use crate::http::{self, Client, Request, Response, Service, StatusCode};
+use crate::http::{self, Client, Request, Response, Service, StatusCode, http_time};
 use crate::{Cancel, Fault, Result};
 
 pub const KIND: Kind = Kind {
@@ -28,7 +28,7 @@ impl Http {
     }
 
     fn describe(&self, path: &str, response: &Response) -> Entry {
-        let time = |name| Some(DateTime::parse_from_rfc2822(response.header(name)?).ok()?.to_utc());
+        let time = |name| response.header(name).and_then(http_time);
         let now = Utc::now().trunc_subsecs(6);
         let modified = time(header::LAST_MODIFIED);
         // Last-Modified counts whole seconds, so a file that fresh may change again under the same value.
@@ -66,7 +66,7 @@ impl Store for Http {
     fn open(&self, entry: &Entry, unless: Option<&str>, cancel: &Cancel) -> Result<Option<Box<dyn Download>>> {
         let mut request = Request::get(self.url.clone());
         if let Some(validator) = unless.and_then(|tag| tag.strip_suffix(&self.suffix())) {
-            let is_date = DateTime::parse_from_rfc2822(validator).is_ok();
+            let is_date = http_time(validator).is_some();
             let name = if is_date { header::IF_MODIFIED_SINCE } else { header::IF_NONE_MATCH };
             request.headers.extend(HeaderValue::from_str(validator).map(|value| (name, value)));
         }

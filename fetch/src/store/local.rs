@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, SubsecRound, Utc};
 
-use super::{Access, Download, Entry, Listing, Sink, Store, changed_while_read, is_hidden, leads_outside};
+use super::{Access, Download, Entry, Listing, Sink, Store, bad_name, changed_while_read, is_hidden, leads_outside};
 use crate::{Cancel, Error, Fault, Location, Result};
 
 pub struct Local {
@@ -40,10 +40,8 @@ impl Local {
         for item in fs::read_dir(&folder).map_err(|e| unreadable(&folder, &e))? {
             cancel.check()?;
             let item = item.map_err(|e| unreadable(&folder, &e))?;
-            let name = item.file_name().into_string().map_err(|name| {
-                Fault::BadFile.error(format!("file name {name:?} is not valid UTF-8")).hint("Rename the file.")
-            })?;
-            if is_hidden(&name) || name == "lost+found" {
+            let name = item.file_name().into_string().map_err(|name| bad_name(name.as_encoded_bytes()))?;
+            if is_hidden(&name) {
                 continue;
             }
             let found = item.metadata().map_err(|e| unreadable(&item.path(), &e));

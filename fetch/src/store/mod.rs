@@ -157,7 +157,13 @@ fn is_hidden(name: &str) -> bool {
     let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
     name.starts_with('.')
         || name.starts_with("~$")
+        || name == "lost+found"
         || ["tmp", "part", "partial", "filepart", "crdownload"].iter().any(|e| extension.eq_ignore_ascii_case(e))
+}
+
+fn bad_name(name: &[u8]) -> Error {
+    let name = String::from_utf8_lossy(name);
+    Fault::BadFile.error(format!("file name {name:?} is not valid UTF-8")).hint("Rename the file.")
 }
 
 pub fn changed_while_read(path: &str) -> Error {

@@ -85,7 +85,7 @@ pub fn too_many(place: &Place) -> Error {
 
 fn is_shown(node: &Node) -> bool {
     let (Node::Folder { name, .. } | Node::File(Entry { path: name, .. })) = node;
-    !name.split('/').any(|name| is_hidden(name) || name == "lost+found")
+    !name.split('/').any(is_hidden)
 }
 
 /// A level at a time, so that many small folders are listed side by side.

@@ -81,11 +81,6 @@ impl Login {
         let why = format!("the server was silent for {:?}", self.access.timeout);
         self.place.error(Fault::SourceUnavailable, &why).hint("Run again, or raise etl.network_timeout.")
     }
-
-    pub fn bad_name(&self, name: &[u8]) -> Error {
-        let name = String::from_utf8_lossy(name);
-        Fault::BadFile.error(format!("file name {name:?} is not valid UTF-8")).hint("Rename the file.")
-    }
 }
 
 /// Servers count whole seconds or minutes, on a clock that may be off, so a fresh file may change again and look the

@@ -13,7 +13,7 @@ use ssh2::{ErrorCode, FileStat, KeyboardInteractivePrompt, MethodType, Prompt};
 
 use super::remote::{self, MAX_ENTRIES, Node, Page, Remote};
 use super::sessions::{self, Login, Pool, join, outlast_second, path_of};
-use super::{Access, Entry, Kind, Place, Sink, Store, changed_while_read, is_hidden, leads_outside};
+use super::{Access, Entry, Kind, Place, Sink, Store, bad_name, changed_while_read, is_hidden, leads_outside};
 use crate::cancel::{SLICE, Waiter};
 use crate::http::Url;
 use crate::{Cancel, Error, Fault, Result};
@@ -76,6 +76,10 @@ fn until_canceled<T>(socket: &TcpStream, cancel: &Cancel, work: impl FnOnce() ->
         });
         work().map_err(|error| cancel.check().err().unwrap_or(error))
     })
+}
+
+fn text(path: PathBuf) -> Result<String> {
+    path.into_os_string().into_string().map_err(|name| bad_name(name.as_bytes()))
 }
 
 struct Answer<'a>(&'a str);
@@ -153,10 +157,6 @@ impl Sftp {
         }
     }
 
-    fn text(&self, path: PathBuf) -> Result<String> {
-        path.into_os_string().into_string().map_err(|name| self.login.bad_name(name.as_bytes()))
-    }
-
     /// What is where `path` leads.
     fn follow(&self, sftp: &ssh2::Sftp, name: String, path: &str) -> Result<Option<Node>> {
         let real = |path: &str| sftp.realpath(Path::new(path)).map_err(|error| self.failed(path, &error));
@@ -174,7 +174,7 @@ impl Sftp {
             }
         }
         let stat = sftp.stat(&found).map_err(|error| self.failed(path, &error))?;
-        self.node(name, self.text(found)?, &stat)
+        self.node(name, text(found)?, &stat)
     }
 
     fn node(&self, name: String, id: String, stat: &FileStat) -> Result<Option<Node>> {
@@ -209,7 +209,7 @@ impl Remote for Sftp {
                     Err(error) if error.code() == END_OF_FOLDER => break,
                     found => found.map_err(|error| self.failed(folder, &error))?,
                 };
-                let name = self.text(name)?;
+                let name = text(name)?;
                 let path = join(folder, &name);
                 nodes.extend(match stat.file_type().is_symlink() {
                     _ if is_hidden(&name) || name.contains('/') => None,

@@ -13,7 +13,7 @@ use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
 
 use super::remote::{self, Node, Page, Remote};
 use super::sessions::{self, Login, Pool, join, outlast_second, path_of};
-use super::{Access, Entry, Kind, Place, Sink, Store, changed_while_read, is_hidden, leads_outside};
+use super::{Access, Entry, Kind, Place, Sink, Store, bad_name, changed_while_read, is_hidden, leads_outside};
 use crate::http::Url;
 use crate::{Cancel, Error, Fault, Result};
 use long_list::LongList;
@@ -106,7 +106,7 @@ impl Ftp {
 
     /// `line` is a name, or one of MLSD: `type=file;size=5;modify=20250801120000; name`. `list` is there if a fence is.
     fn node(&self, session: &mut Session, folder: &str, line: &[u8], list: Option<&LongList>) -> Result<Option<Node>> {
-        let line = str::from_utf8(line).map_err(|_| self.login.bad_name(line))?;
+        let line = str::from_utf8(line).map_err(|_| bad_name(line))?;
         let (facts, name) = match session.has_facts {
             true => line.split_once(' ').unwrap_or(("", line)),
             false => ("", line),
