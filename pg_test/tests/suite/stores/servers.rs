@@ -175,6 +175,7 @@ impl<T: Read + Write> Stream for T {}
 type Ending = (usize, Option<&'static str>);
 
 /// An old server: it has only PASV, names an address that is not its own, and never says in TLS that a transfer is over.
+/// Each folder has a link `out` to another, whose path it gives as it was asked for.
 fn old_server(has_tls: bool, ending: Arc<Mutex<Ending>>) -> u16 {
     let [control, data] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let [port, passive] = [&control, &data].map(|listener| listener.local_addr().unwrap().port());
@@ -187,12 +188,22 @@ fn old_server(has_tls: bool, ending: Arc<Mutex<Ending>>) -> u16 {
     };
     thread::spawn(move || {
         for client in control.incoming().flatten() {
-            let mut client = BufReader::new(wrap(client));
+            let (mut client, mut folder) = (BufReader::new(wrap(client)), "/".to_owned());
             let _ = client.get_mut().write_all(b"220-Welcome\r\n  230 is no reply\r\n220 Ready\r\n");
             while let Some(Ok(line)) = client.by_ref().lines().next() {
                 let reply = match line.split(' ').next().unwrap() {
                     "USER" | "TYPE" | "PBSZ" | "PROT" => "230 Fine".into(),
-                    "PWD" => "257 \"/\"".into(),
+                    "CWD" if !line.ends_with(".csv") => {
+                        folder = line[4..].into();
+                        "250 Fine".into()
+                    }
+                    "PWD" => format!("257 \"{folder}\""),
+                    "LIST" => {
+                        client.get_mut().write_all(b"150 Here\r\n").unwrap();
+                        let list = b"-rw-r--r-- 1 a a 13 Jan 1 2025 a.csv\r\nlrwxrwxrwx 1 a a 4 Jan 1 2025 out\r\n";
+                        wrap(data.accept().unwrap().0).write_all(list).unwrap();
+                        "226 Done".into()
+                    }
                     "SIZE" => "213 13".into(),
                     "MDTM" => "213 20250101120000.123".into(),
                     "PASV" => format!("227 Passive (127,0,0,9,{},{})", passive / 256, passive % 256),
@@ -213,6 +224,20 @@ fn old_server(has_tls: bool, ending: Arc<Mutex<Ending>>) -> u16 {
         }
     });
     port
+}
+
+#[test]
+fn what_may_be_a_link_is_refused_where_the_server_does_not_say_where_it_leads() {
+    let port = old_server(false, Arc::new(Mutex::new((13, Some("226 Done")))));
+    let (admin, url) = (Db::new(), format!("ftp://127.0.0.1:{port}/in/"));
+    admin.run(format!(
+        "CREATE SERVER old FOREIGN DATA WRAPPER etl OPTIONS (url '{url}'); GRANT USAGE ON FOREIGN SERVER old TO PUBLIC"
+    ));
+    let s = Story::on(admin.role("ana", &["etl_user"]), KEYED);
+    for path in ["out/a.csv", "OUT/a.csv", "unlisted.csv"] {
+        s.error(format!("SELECT etl.load('{url}{path}', 't')")).is("42501").says(&["may be a link"]);
+    }
+    assert_eq!(counts(&s, format!("etl.load('{url}a.csv', 't')")), "2 inserted");
 }
 
 /// After this many bytes, TLS is cut in the middle of a record.
