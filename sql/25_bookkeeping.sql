@@ -88,3 +88,6 @@ BEGIN ATOMIC
     DELETE FROM etl._kept WHERE pipeline_id = pipeline;
 END;
 COMMENT ON FUNCTION etl._rewind IS 'Takes a pipeline''s memory back to before some runs.';
+
+CREATE FUNCTION etl._spool(number int) RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
+COMMENT ON FUNCTION etl._spool IS 'The rows that a statement of the current run takes to the workers of Citus.';

@@ -120,7 +120,11 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     culprit text;
     reason text;
+    distributed regclass[];
 BEGIN
+    IF to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL THEN
+        distributed := ARRAY(SELECT logicalrelid FROM pg_dist_partition);
+    END IF;
     SELECT c INTO culprit FROM unnest(def.key || def.order_by || def.delete_marker) c WHERE c <> ALL (def.columns);
     IF FOUND THEN
         RAISE USING ERRCODE = 'ET204',
@@ -140,6 +144,7 @@ BEGIN
         WHEN c.oid = def.source AND c.relrowsecurity THEN 'has row security, which a stored copy would get around'
         WHEN c.relkind NOT IN ('r', 'p') AND (c.oid = def.source OR def.method = 'incremental') THEN 'is not a local table'
         WHEN def.method = 'materialized' THEN NULL
+        WHEN c.oid = ANY (distributed) THEN 'is managed by Citus, so its writes fire no trigger here'
         WHEN c.relpersistence <> 'p' THEN 'is unlogged, so a crash empties it and fires no trigger'
         WHEN c.oid = def.source AND c.relispartition THEN 'is a partition, so writes to its parent would be missed'
         WHEN NOT c.relispartition AND EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) THEN 'inherits from a table'

@@ -178,7 +178,7 @@ impl Checks {
             None => table.sql.clone(),
         };
         let count = |most: Option<u64>| {
-            sql(format!("SELECT count(*) FROM (SELECT FROM {live} LIMIT $1::int8) r")).arg(most).value::<u64>()
+            sql(format!("SELECT count(*) FROM (SELECT 1 FROM {live} LIMIT $1::int8) r")).arg(most).value::<u64>()
         };
         for check in &self.0 {
             let (query, what) = match &check.rule {

@@ -16,6 +16,7 @@ mod rejects;
 mod run;
 mod schedule;
 mod settings;
+mod shards;
 mod source;
 mod spec;
 mod statements;

@@ -12,6 +12,8 @@ use crate::{Db, Folder};
 
 const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
+const QUICK: &[&str] = &["fsync=off", "max_connections=300", "max_worker_processes=64", "jit=off"];
+
 /// The path of something that make has built, such as `etl-loader`.
 pub fn built(name: &str) -> PathBuf {
     std::env::var_os("ETL_BUILD").map_or_else(|| Path::new(PROJECT).join("target/debug"), PathBuf::from).join(name)
@@ -24,6 +26,8 @@ pub struct Cluster {
     pub port: u16,
     /// Of `postgres` and of every role from [`Db::role`]. TCP on 127.0.0.1 needs it; the socket does not.
     pub password: String,
+    /// If this is a coordinator of Citus. Each has every database of it.
+    pub workers: Vec<Arc<Cluster>>,
     path: String,
     script: Child,
     template: OnceLock<()>,
@@ -33,14 +37,53 @@ pub struct Cluster {
 impl Cluster {
     /// The cluster that tests share.
     pub fn shared() -> Arc<Cluster> {
-        static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| Cluster::start(&[]));
+        static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| match std::env::var_os("ETL_CITUS") {
+            Some(_) => Cluster::with_citus(&[QUICK, &["citus.shard_count=4"]].concat()),
+            None => Cluster::start(&[]),
+        });
         SHARED.clone()
     }
 
     /// A private cluster for a test, with settings such as `"wal_level=logical"`.
     pub fn start(settings: &[&str]) -> Arc<Cluster> {
-        let quick = ["fsync=off", "max_connections=300", "max_worker_processes=64", "jit=off"];
-        Cluster::with_only(&[&quick, settings].concat())
+        Cluster::with_only(&[QUICK, settings].concat())
+    }
+
+    /// A coordinator with two workers, each with PostgreSQL's defaults but for `settings`. Citus must be installed.
+    pub fn with_citus(settings: &[&str]) -> Arc<Cluster> {
+        let citus = ["shared_preload_libraries=citus", "citus.enable_statistics_collection=off"];
+        let node = || Cluster::with_only(&[&citus, settings].concat());
+        let mut coordinator = node();
+        Arc::get_mut(&mut coordinator).expect("just made").workers = vec![node(), node()];
+        coordinator
+    }
+
+    /// Runs a statement in the database `postgres`, here and on each worker.
+    pub fn on_every_node(self: &Arc<Self>, statement: &str) {
+        self.workers.iter().chain([self]).for_each(|node| node.connect("postgres").run(statement));
+    }
+
+    /// Makes a database with the extension, and with Citus if there are workers.
+    pub fn create_database(self: &Arc<Self>, name: &str) -> Db {
+        self.on_every_node(&format!("CREATE DATABASE {name}"));
+        let db = self.connect(name);
+        // The nodes meet on their sockets, which take no password.
+        let address = |node: &Cluster| format!("'{}', {}", node.home.display(), node.port);
+        if !self.workers.is_empty() {
+            db.run(format!("CREATE EXTENSION citus; SELECT citus_set_coordinator_host({})", address(self)));
+        }
+        for worker in &self.workers {
+            worker.connect(name).run("CREATE EXTENSION citus");
+            db.run(format!("SELECT citus_add_node({})", address(worker)));
+        }
+        db.run("CREATE EXTENSION pg_etl");
+        db
+    }
+
+    /// A database that anything is connected to cannot be copied, and Citus keeps a connection of its own.
+    pub fn close_database(self: &Arc<Self>, name: &str) {
+        self.on_every_node(&format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false"));
+        self.on_every_node(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"));
     }
 
     /// A private cluster with PostgreSQL's defaults but for `settings`.
@@ -62,16 +105,23 @@ impl Cluster {
         let mut lines = BufReader::new(script.stdout.take().unwrap()).lines();
         let mut next = || lines.next().expect("the cluster starts").unwrap();
         let (home, port, password, path) = (next().into(), next().parse().unwrap(), next(), next());
-        Arc::new(Cluster { home, port, password, path, script, template: OnceLock::new(), names: AtomicU32::new(1) })
+        Arc::new(Cluster {
+            home,
+            port,
+            password,
+            workers: Vec::new(),
+            path,
+            script,
+            template: OnceLock::new(),
+            names: AtomicU32::new(1),
+        })
     }
 
     /// A fresh database that has the extension, as a superuser.
     pub fn database(self: &Arc<Self>) -> Db {
         self.template.get_or_init(|| {
-            self.connect("postgres").run("CREATE DATABASE with_etl");
-            self.connect("with_etl").run("CREATE EXTENSION pg_etl");
-            // A database that anything is connected to cannot be copied.
-            self.connect("postgres").run("ALTER DATABASE with_etl ALLOW_CONNECTIONS false");
+            self.create_database("with_etl");
+            self.close_database("with_etl");
         });
         Db::create(self, "with_etl")
     }

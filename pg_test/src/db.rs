@@ -31,21 +31,19 @@ struct Database {
     throwaway: bool,
 }
 
-impl Database {
-    fn config(&self, user: &str) -> Config {
-        let mut config = Config::new();
-        config.host_path(&self.cluster.home).port(self.cluster.port).user(user).dbname(&self.name);
-        config
-    }
+fn config(cluster: &Cluster, database: &str, user: &str) -> Config {
+    let mut config = Config::new();
+    config.host_path(&cluster.home).port(cluster.port).user(user).dbname(database);
+    config
 }
 
 impl Drop for Database {
     fn drop(&mut self) {
         // This only frees disk early: whatever is left goes with the cluster.
-        if self.throwaway
-            && let Ok(mut client) = self.config("postgres").dbname("postgres").connect(NoTls)
-        {
-            let _ = client.batch_execute(&format!("DROP DATABASE {} WITH (FORCE)", self.name));
+        for node in self.cluster.workers.iter().chain([&self.cluster]).filter(|_| self.throwaway) {
+            if let Ok(mut client) = config(node, "postgres", "postgres").connect(NoTls) {
+                let _ = client.batch_execute(&format!("DROP DATABASE {} WITH (FORCE)", self.name));
+            }
         }
     }
 }
@@ -71,7 +69,7 @@ impl Db {
 
     pub(crate) fn create(cluster: &Arc<Cluster>, template: &str) -> Db {
         let name = cluster.unique("test");
-        cluster.connect("postgres").run(format!("CREATE DATABASE {name} TEMPLATE {template}"));
+        cluster.on_every_node(&format!("CREATE DATABASE {name} TEMPLATE {template}"));
         Db::log_in(Arc::new(Database { cluster: cluster.clone(), name, throwaway: true }), "postgres")
     }
 
@@ -82,7 +80,7 @@ impl Db {
     fn log_in(database: Arc<Database>, user: &str) -> Db {
         let notices = Arc::new(Mutex::new(Vec::new()));
         let heard = notices.clone();
-        let mut config = database.config(user);
+        let mut config = config(&database.cluster, &database.name, user);
         config.notice_callback(move |notice| heard.lock().unwrap().push(Failure::from(&notice)));
         let mut client = None;
         eventually("the server is out of recovery", || match config.connect(NoTls) {

@@ -24,9 +24,16 @@ pub fn guard_deletes(merge: Merge, plan: &Plan, missing: u64, scope: &Scope) -> 
     }
     // Counting stops as soon as the answer is known, so that the cost follows the change.
     let count = |scope: &Scope, most: Option<u64>| {
-        let rows =
-            format!("SELECT FROM {} t WHERE {} LIMIT $3::int8", table.sql, statements::live(layout, &scope.condition));
-        scope.query(format!("SELECT count(*) FROM ({rows}) r")).arg(most).value::<u64>()
+        let rows = format!(
+            "SELECT 1 FROM {} t WHERE {} LIMIT $3::int8",
+            table.sql,
+            statements::live(layout, &scope.condition)
+        );
+        scope
+            .query(format!("SELECT count(*) FROM ({rows}) r"))
+            .shipped(table.distribution.is_some())
+            .arg(most)
+            .value::<u64>()
     };
     let refuse = |message: String, size: u64| {
         let detail = format!("It has {size} rows; {deleted} would go, and {} come.", plan.inserts.len());

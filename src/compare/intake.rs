@@ -6,14 +6,14 @@ use etl_fetch::{Fault, Result};
 use super::scope::Scope;
 use super::sieve::Sieve;
 use super::straight::{LEAST_ROWS, Straight};
-use super::{KeyHasher, Merge, partitions};
+use super::{KeyHasher, Merge, Stored, partitions};
 use crate::check::Checks;
 use crate::decode::{Feed, Place, Reject, Sink};
 use crate::history::History;
 use crate::pg::{Block, Codec, Spool, Val, recycle};
 use crate::spec::Mode;
 use crate::target::Role;
-use crate::{rejects, statements};
+use crate::{rejects, shards, statements};
 
 /// Looking a row up in an index costs about as much as hashing this many stored ones.
 const ROWS_PER_PROBE: u64 = 24;
@@ -26,9 +26,7 @@ pub struct Sifted {
     /// The places of the stored rows that the source no longer has.
     pub missing: Spool,
     pub scope: Scope,
-    pub is_first_load: bool,
-    /// Whether the partitions to replace have no rows, as in most windows of a backfill.
-    pub is_vacant: bool,
+    pub stored: Stored,
 }
 
 enum Route<'a> {
@@ -146,7 +144,7 @@ impl Intake<'_> {
         }
     }
 
-    /// Then the sieve would let every row pass.
+    /// Whether the partitions to replace have no rows, as in most windows of a backfill. The sieve would let every row pass.
     fn is_vacant(&self) -> bool {
         !self.merge.layout.partition.is_empty()
             && matches!(&self.route, Route::Sieve(sieve) if !sieve.has_stored_rows())
@@ -161,6 +159,7 @@ impl Intake<'_> {
         // A row that lacks a column is not what would be stored.
         let hasher = KeyHasher::new(layout).filter(|_| layout.key.is_empty() || !layout.is_mixed());
         self.route = match hasher {
+            _ if merge.table.distribution.is_some() => Route::Plain,
             _ if self.meets_no_stored_row() => {
                 Straight::begin(merge, self.history, rows).map_or(Route::Plain, |load| Route::Straight(load.into()))
             }
@@ -198,7 +197,9 @@ impl Intake<'_> {
 
     fn finish(mut self) -> Result<Sifted> {
         self.decide_if_due()?;
-        let is_vacant = self.is_vacant();
+        // Outside those partitions, a key may be stored all the same.
+        let is_vacant = self.is_vacant() && self.merge.table.is_plain && !self.merge.layout.null_keys;
+        let meets_no_stored_row = self.meets_no_stored_row();
         let Intake { merge, route, mut passed, present, scope, .. } = self;
         let (Merge { run, table, layout, .. }, mut missing) = (merge, merge.layout.spool());
         let is_unsure = scope.is_some() && !self.history.was_empty && run.rejects.borrow().has_unreadable_key;
@@ -210,12 +211,22 @@ impl Intake<'_> {
             );
         }
         let complete = scope.as_ref().filter(|_| !is_unsure && !self.history.was_empty);
-        let is_first_load = matches!(route, Route::Straight(_));
+        let stored = match route {
+            Route::Straight(_) => Stored::OfThisRun,
+            _ if meets_no_stored_row || is_vacant => Stored::None,
+            _ => Stored::Any,
+        };
         let mut changed = None;
         match (route, complete) {
             (Route::Straight(load), _) => load.finish(),
             (Route::Sieve(sieve), _) => {
                 changed = sieve.finish(&mut passed, &present, complete.map(|_| &mut missing))?
+            }
+            _ if layout.distribution.is_some() && !meets_no_stored_row => {
+                if scope.is_some() || passed.len() >= shards::LEAST_STAGED {
+                    let (whole, missing) = (Scope::whole_table(), complete.map(|_| &mut missing));
+                    passed = shards::sift(merge, &passed, &present, scope.as_ref().unwrap_or(&whole), missing)?;
+                }
             }
             (_, Some(scope)) => {
                 let query = scope
@@ -227,7 +238,7 @@ impl Intake<'_> {
             (_, None) => {}
         }
         let scope = scope.filter(|_| layout.mode != Mode::Append).unwrap_or_else(Scope::whole_table);
-        Ok(Sifted { passed, changed, missing, scope, is_first_load, is_vacant })
+        Ok(Sifted { passed, changed, missing, scope, stored })
     }
 }
 

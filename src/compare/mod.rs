@@ -15,7 +15,8 @@ mod verdicts;
 pub use guards::guard_deletes;
 pub use hashing::{KeyHasher, RowHasher, Seen};
 pub use intake::{Sifted, take};
-pub use verdicts::{Plan, hidden_by_policy, judge};
+pub use scope::Scope;
+pub use verdicts::{Plan, Stored, has_repeats, hidden_by_policy, judge};
 
 use crate::pg::{Spool, Sql, Val};
 use crate::run::Run;
@@ -39,10 +40,12 @@ impl Merge<'_> {
         places
     }
 
-    /// Adds a row that says only where a stored row is: `place` is its `ctid` and `tableoid`.
+    /// Adds a row that says only where a stored row is: `place` is its `ctid` and `tableoid`, and in a distributed table
+    /// the value that says which shard.
     pub fn push_place(&self, spool: &mut Spool, place: &[Val]) {
         let mut row = vec![Val::NULL; self.layout.follows_same() + 1];
         row.extend_from_slice(&place[..2]);
+        self.layout.distribution.into_iter().for_each(|at| row[at] = place[2]);
         spool.push(&row);
     }
 }

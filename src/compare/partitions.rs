@@ -14,8 +14,9 @@ use crate::statements::{self, list};
 
 pub fn select(merge: Merge, mut rows: Spool) -> Result<(Spool, Scope)> {
     let Merge { run, layout, .. } = merge;
-    let range = [run.request.since.clone(), run.request.until.clone()];
     let (first, column) = (layout.partition[0], &layout.fields[layout.partition[0]].column);
+    let bounds = sql(statements::range_bounds(column)).arg(&run.request.since).arg(&run.request.until);
+    let range: [Option<String>; 2] = if run.request.is_ranged() { bounds.value() } else { [None, None] };
     if run.request.is_ranged() && !run.is_within_range.get() {
         let within = format!(
             "SELECT * FROM incoming i WHERE {}",

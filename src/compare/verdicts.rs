@@ -5,6 +5,7 @@ use etl_fetch::{Fault, Result};
 use super::{KeyHasher, Merge, Seen};
 use crate::catalog::tombstones;
 use crate::pg::{Column, Spool, oid, sql};
+use crate::shards::StoredRows;
 use crate::statements::{self, Comparison, Verdict};
 
 /// An index probe costs about as much as reading this many stored rows into a hash table.
@@ -17,9 +18,20 @@ pub struct Plan {
     pub deletes: Spool,
 }
 
+/// What is known of the stored rows that the incoming ones may meet.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stored {
+    /// There are none, or the key's index will object to the odd one.
+    None,
+    /// They are this run's own, in a table that was empty.
+    OfThisRun,
+    Any,
+}
+
 /// `is_first` is false for rows that were judged before, and could not be written then.
-pub fn judge(merge: Merge, rows: Spool, is_first: bool, is_first_load: bool) -> Result<Plan> {
+pub fn judge(merge: Merge, rows: Spool, is_first: bool, stored: Stored) -> Result<Plan> {
     let Merge { run, table, layout, target_id } = merge;
+    let is_first_load = stored == Stored::OfThisRun;
     let mut plan = Plan { inserts: layout.spool(), updates: layout.spool(), deletes: layout.spool() };
     if layout.key.is_empty() || rows.is_empty() {
         plan.inserts = if layout.is_mixed() {
@@ -44,12 +56,19 @@ pub fn judge(merge: Merge, rows: Spool, is_first: bool, is_first_load: bool) -> 
         has_tombstones: buried.is_some(),
         is_first_load,
     };
+    let is_all_new = is_first && stored == Stored::None && !how.has_repeats && !how.has_tombstones;
+    if is_all_new && !layout.is_mixed() && layout.marker.is_none() {
+        return Ok(Plan { inserts: rows, ..plan });
+    }
     let late = (0..)
         .zip(run.parts.iter())
         .filter(|(_, part)| part.late_after.is_some())
         .map(|(number, _): (u32, _)| number.to_string());
     let probe = rows.len() * ROWS_PER_PROBE < table.estimated_rows() && !layout.null_keys && buried.is_none();
-    let query = sql(statements::verdicts(table, layout, &how)).arg(format!("{{{}}}", statements::list(late, ",")));
+    let concerned = StoredRows::of(merge, &layout.columns(&layout.written()), Some(&rows))?;
+    let query = concerned
+        .query(statements::verdicts(&concerned.sql, layout, &how))
+        .arg(format!("{{{}}}", statements::list(late, ",")));
     let query = query.with_probes("incoming", &rows, probe).giving(rows.columns());
     let query = buried.iter().fold(query, |query, buried| query.with("tombstones", buried));
 
@@ -91,7 +110,7 @@ pub fn judge(merge: Merge, rows: Spool, is_first: bool, is_first_load: bool) -> 
 }
 
 /// `true` where that cannot be ruled out. Without repeats, SQL has no need to sort the rows.
-fn has_repeats(Merge { layout, .. }: Merge, rows: &Spool) -> bool {
+pub fn has_repeats(Merge { layout, .. }: Merge, rows: &Spool) -> bool {
     let Some(hasher) = KeyHasher::new(layout) else { return true };
     let mut seen = Seen::new(rows.len());
     rows.each(&mut |row| {

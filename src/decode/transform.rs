@@ -36,8 +36,10 @@ pub fn transformed<T>(
         Incoming { run, spool: Spool::new(&columns), places, width, names: run.part_names(), spare: Vec::new() };
     source.read(&wanted, &mut incoming)?;
 
-    let select =
-        |transform: &str| sql(format!("SELECT * FROM {}", subquery(transform))).with("incoming", &incoming.spool);
+    let has_citus = target.is_some_and(|table| table.has_citus);
+    let select = |transform: &str| {
+        sql(format!("SELECT * FROM {}", subquery(transform))).with("incoming", &incoming.spool).shipped(has_citus)
+    };
     // With no rows the columns have no types to go by, and the query may not make sense.
     if incoming.spool.is_empty() && pg::attempt(|| Ok(select(transform).columns())).is_err() {
         return work(&mut NoRows);

@@ -67,6 +67,12 @@ pub fn as_of(table: &Table, version: i64, sink: RowSink) -> Result<()> {
 
 /// Takes the later versions back from the table as it is. `select` is a query with `{}` for those rows.
 fn rows_at(table: &Table, version: i64, same_snapshot: bool, select: &str, sink: RowSink) -> Result<()> {
+    if table.distribution.is_some() {
+        return Err(Fault::NoHistory
+            .error(format!("cannot show the distributed table \"{}\" as it was at version {version}", table.name))
+            .detail("Citus has no snapshot that holds on the coordinator and on the workers alike.")
+            .hint("etl.changes shows what each run after the first load did."));
+    }
     let all = versions::from(table.oid.to_u32(), version, same_snapshot);
     let Some((wanted, later)) = all.split_first().filter(|(wanted, _)| wanted.version == version && wanted.is_mine)
     else {

@@ -10,9 +10,10 @@ use crate::catalog::targets::Registered;
 use crate::catalog::versions::{self, Version};
 use crate::catalog::{pipelines, runs};
 use crate::compare::Merge;
-use crate::pg::{self, Column, Spool, Val, sql};
+use crate::pg::{self, Column, Spool, sql};
 use crate::record::{self, Report};
 use crate::run::{Retry, Run, supervise};
+use crate::shards::StoredRows;
 use crate::source::PartList;
 use crate::spec::{Request, Spec, Trigger};
 use crate::statements::{self, list, quoted};
@@ -85,6 +86,7 @@ fn take_back(merge: Merge, history: &History, version: &Version, images: &Images
         let at = layout.add(stored, Role::Data);
         layout.key.extend(images.description.key.contains(&stored.column.name).then_some(at));
     }
+    layout.find_distribution(table, false)?;
     let merge = Merge { layout: &layout, ..merge };
     let (writer, columns) = (Writer::new(merge, history), layout.columns(&layout.written()));
     let apply = |change, rows: &Spool, expected: u64| {
@@ -100,7 +102,7 @@ fn take_back(merge: Merge, history: &History, version: &Version, images: &Images
         }
     };
     if let Some(digest) = images.description.digest {
-        let all = first_load(merge, images, digest).ok_or_else(|| {
+        let all = first_load(merge, images, digest)?.ok_or_else(|| {
             changed_since(version, table, "It filled an empty table, which now holds something else.".into())
         })?;
         let deleted = apply(Change::Delete, &all, all.len())?;
@@ -112,8 +114,8 @@ fn take_back(merge: Merge, history: &History, version: &Version, images: &Images
     let count = |change: Change| {
         sql(format!("SELECT count(*) FROM images WHERE change = {}", change as u8)).with("images", &images.rows).value()
     };
-    let deleted = apply(Change::Delete, &as_it_left_them(merge, images, Change::Insert), count(Change::Insert))?;
-    let updated = apply(Change::Update, &as_it_left_them(merge, images, Change::Update), count(Change::Update))?;
+    let deleted = apply(Change::Delete, &as_it_left_them(merge, images, Change::Insert)?, count(Change::Insert))?;
+    let updated = apply(Change::Update, &as_it_left_them(merge, images, Change::Update)?, count(Change::Update))?;
     let gone = format!("SELECT {} FROM images h WHERE change = {}", images.values('o', &columns), Change::Delete as u8);
     let inserted =
         apply(Change::Insert, &sql(gone).with("images", &images.rows).spool(&layout.spooled()), count(Change::Delete))?;
@@ -126,29 +128,36 @@ fn take_back(merge: Merge, history: &History, version: &Version, images: &Images
 
 /// The places of the rows that the digest was made of, if they are all there. Rows that others added are younger, so
 /// the oldest rows are tried first.
-fn first_load(merge: Merge, images: &Images, digest: u64) -> Option<Spool> {
+fn first_load(merge: Merge, images: &Images, digest: u64) -> Result<Option<Spool>> {
+    let all: Vec<_> = merge.table.columns.iter().map(|stored| stored.column.clone()).collect();
+    let stored = StoredRows::of(merge, &all, None)?;
+    // Each worker of Citus counts its own transactions.
+    let age = if merge.layout.distribution.is_some() { "0" } else { "age(t.xmin)" };
     let columns = images.description.columns.iter().map(|(name, sql_type)| format!("t.{}::{sql_type}", quoted(name)));
-    let (table, mut by_age) = (&merge.table.sql, BTreeMap::<i64, u64>::new());
-    let scan = sql(format!("SELECT age(t.xmin), {} FROM {table} t", list(columns, ", ")));
-    let hasher = Digester::new(&pg::attempt(|| Ok(scan.columns())).ok()?[1..]);
-    let add = &mut |row: &[Val]| {
-        let sum = by_age.entry(row[0].int()).or_default();
-        *sum = sum.wrapping_add(hasher.hash(row[1..].iter().copied()));
-        Ok(())
-    };
+    let (table, mut by_age) = (&stored.sql, BTreeMap::<i64, u64>::new());
+    let scan = stored.query(format!("SELECT {age}, {} FROM {table} t", list(columns, ", ")));
     // A value that does not fit the recorded type is not one of the run's.
-    pg::attempt(|| scan.each(add)).ok()?;
+    let scanned = pg::attempt(|| {
+        let hasher = Digester::new(&scan.columns()[1..]);
+        Ok(scan.for_each(|row| {
+            let sum = by_age.entry(row[0].int()).or_default();
+            *sum = sum.wrapping_add(hasher.hash(row[1..].iter().copied()));
+        }))
+    });
     let mut older = 0u64;
-    let (youngest, _) = by_age.iter().rev().find(|(_, some)| {
+    let youngest = by_age.iter().rev().filter(|_| scanned.is_ok()).find(|(_, some)| {
         older = older.wrapping_add(**some);
         older == digest
-    })?;
-    Some(merge.places(&sql(format!("SELECT ctid, tableoid FROM {table} WHERE age(xmin) >= $1::int")).arg(youngest)))
+    });
+    let rest = statements::rest_of_place(merge.layout);
+    let places = stored.query(format!("SELECT t.ctid, t.tableoid{rest} FROM {table} t WHERE {age} >= $1::int"));
+    Ok(youngest.map(|(youngest, _)| merge.places(&places.arg(youngest))))
 }
 
 /// Spooled rows with the values from before the run and the place of a stored row that is just as the run left it.
 /// Rows that are alike pair off one to one.
-fn as_it_left_them(Merge { table, layout, .. }: Merge, images: &Images, change: Change) -> Spool {
+fn as_it_left_them(merge: Merge, images: &Images, change: Change) -> Result<Spool> {
+    let layout = merge.layout;
     let (columns, key) = (layout.columns(&layout.written()), layout.columns(&layout.key));
     let same_key = |column: &Column| {
         statements::compared(&format!("t.{}", quoted(&column.name)), "=", &images.value('n', column), column)
@@ -164,6 +173,10 @@ fn as_it_left_them(Merge { table, layout, .. }: Merge, images: &Images, change: 
     } else {
         "true".into()
     };
+    let left = sql(format!("SELECT {} {of_change}", images.values('n', &columns))).with("images", &images.rows);
+    let left =
+        layout.distribution.filter(|at| by_key && layout.key.contains(at)).map(|_| left.spool(&layout.spooled()));
+    let stored = StoredRows::of(merge, &columns, left.as_ref())?;
     let (values, copy) =
         (list((0..columns.len()).map(|at| format!("c{at}")), ", "), "row_number() OVER (PARTITION BY image) AS copy");
     let pairs = format!(
@@ -171,10 +184,10 @@ fn as_it_left_them(Merge { table, layout, .. }: Merge, images: &Images, change: 
               stored AS (SELECT t.ctid AS tid, t.tableoid, ROW({})::text COLLATE \"C\" AS image FROM {} t WHERE {among})
          SELECT {values}, 0, 0::int8, step, false, tid, tableoid
          FROM (SELECT *, {copy} FROM wanted) w JOIN (SELECT *, {copy} FROM stored WHERE image IN (SELECT image FROM wanted)) s USING (image, copy)",
-        images.values('o', &columns),
+        images.values(if change == Change::Insert { 'n' } else { 'o' }, &columns),
         images.values('n', &columns),
         of_table(&columns),
-        table.sql
+        stored.sql
     );
-    sql(pairs).with("images", &images.rows).spool(&layout.spooled())
+    Ok(stored.query(pairs).with("images", &images.rows).spool(&layout.spooled()))
 }

@@ -113,6 +113,21 @@ impl Drop for Spool {
     }
 }
 
+/// A set of the numbers that spooled rows have, as a bit for each.
+#[derive(Default)]
+pub struct Numbers(Vec<u64>);
+
+impl Numbers {
+    pub fn insert(&mut self, number: u64) {
+        self.0.resize(self.0.len().max(number as usize / 64 + 1), 0);
+        self.0[number as usize / 64] |= 1 << (number % 64);
+    }
+
+    pub fn contains(&self, number: u64) -> bool {
+        self.0.get(number as usize / 64).is_some_and(|word| word >> (number % 64) & 1 == 1)
+    }
+}
+
 /// A row as the two arrays that PostgreSQL takes.
 #[derive(Default)]
 pub(super) struct Datums {

@@ -14,7 +14,7 @@ use super::spool::read_slot;
 use super::types::columns_of;
 use super::value::c_string;
 use super::versions::attributes;
-use super::{Block, Column, RowSink, Spool, Val, infallible, oid};
+use super::{Block, Column, RowSink, Spool, Val, infallible, oid, shipped};
 
 /// Starts each statement, and so marks where in an error's context our own SQL begins.
 const MARK: &str = "/* pg_etl */ ";
@@ -36,6 +36,9 @@ pub struct Sql<'a> {
     text: String,
     args: Vec<Arg<'a>>,
     spools: Vec<(&'a str, &'a Spool, u64)>,
+    /// Each as `name AS (query)`.
+    queries: Vec<String>,
+    is_shipped: bool,
     same_snapshot: bool,
     is_privileged: bool,
     is_fixed: bool,
@@ -47,6 +50,8 @@ pub fn sql<'a>(text: impl Into<String>) -> Sql<'a> {
         text: text.into(),
         args: Vec::new(),
         spools: Vec::new(),
+        queries: Vec::new(),
+        is_shipped: false,
         same_snapshot: false,
         is_privileged: false,
         is_fixed: false,
@@ -79,6 +84,24 @@ impl<'a> Sql<'a> {
     pub fn with_probes(mut self, name: &'a str, spool: &'a Spool, probe: bool) -> Self {
         self.spools.push((name, spool, if probe { 1 } else { spool.len() }));
         self
+    }
+
+    /// Lets a statement that is `shipped` read `query` as the table `name`.
+    pub fn with_query(mut self, name: &str, query: String) -> Self {
+        self.queries.push(format!("{name} AS NOT MATERIALIZED ({query})"));
+        self
+    }
+
+    /// For a statement that may read or write a table of Citus's. It has all its spools, and does not start with WITH.
+    pub fn shipped(mut self, is_shipped: bool) -> Self {
+        let spools = self.spools.iter().enumerate().filter(|_| is_shipped);
+        let spools =
+            spools.map(|(at, (name, spool, _))| format!("{name} AS MATERIALIZED ({})", shipped::query(at, spool)));
+        let all: Vec<_> = spools.chain(self.queries.drain(..)).collect();
+        if !all.is_empty() {
+            self.text = format!("WITH {} {}", all.join(", "), self.text);
+        }
+        Self { is_shipped: self.is_shipped || is_shipped, ..self }
     }
 
     /// Sees what the calling statement sees. Without this, a statement in READ COMMITTED sees all that has committed.
@@ -224,7 +247,10 @@ impl<'a> Sql<'a> {
                 }
                 plan
             });
-            let result = work(plan, params);
+            // Citus crashes on an empty list.
+            let params = if types.is_empty() { std::ptr::null_mut() } else { params };
+            let offered = self.spools.iter().filter(|_| self.is_shipped).map(|(_, spool, _)| *spool);
+            let result = shipped::offering(offered, || work(plan, params));
             pg_sys::SPI_finish();
             result
         };

@@ -49,6 +49,13 @@ impl Column {
         name.map(|name| name.trim_start_matches("pg_catalog.").into()).expect("every type has a name")
     }
 
+    /// As SQL, if the type has one.
+    pub fn collation_name(&self) -> Option<String> {
+        // SAFETY: a catalog look-up that gives a C string.
+        (self.collation != Oid::INVALID)
+            .then(|| unsafe { from_c_string(pg_sys::generate_collation_name(self.collation)) })?
+    }
+
     /// The column with a domain's underlying type in place of the domain.
     pub fn base(&self) -> Self {
         let mut typmod = self.typmod;

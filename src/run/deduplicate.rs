@@ -32,6 +32,7 @@ pub fn deduplicate(spec: &Spec, request: &Request) -> Result<Report> {
         if layout.key.is_empty() {
             return Err(Fault::BadArgument.error("key cannot be empty"));
         }
+        layout.find_distribution(table, false)?;
         let merge = Merge { run, table, layout: &layout, target_id: Registered::lock(table).id };
         let (rows, older) = find_older(merge)?;
         let history = History::new(merge).without_key();
@@ -49,6 +50,10 @@ pub fn deduplicate(spec: &Spec, request: &Request) -> Result<Report> {
 /// sorted.
 fn find_older(merge: Merge) -> Result<(u64, Spool)> {
     let Merge { table, layout, .. } = merge;
+    if layout.distribution.is_some() {
+        let older = merge.places(&sql(statements::older_twins(table, layout, &format!("{} t", table.sql))));
+        return Ok((sql(format!("SELECT count(*) FROM {}", table.sql)).value(), older));
+    }
     let (mut suspects, room) = (layout.spool(), pg::memory_budget() / BYTES_PER_KEY);
     let expected = table.estimated_rows() as usize;
     let mut hasher = KeyHasher::new(layout).filter(|_| expected < room);

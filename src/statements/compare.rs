@@ -1,6 +1,6 @@
 //! The statements of the compare step. They are the plain path: every shortcut must give what they give.
 
-use super::{compared, identity_text, key_expression, list, quoted};
+use super::{compared, identity_text, key_expression, list, quoted, rest_of_place, table_of};
 use crate::pg::Column;
 use crate::spec::Mode;
 use crate::target::{Layout, Role, Table};
@@ -114,7 +114,7 @@ pub struct Comparison {
 }
 
 /// The winning rows of `incoming` as they are to be written, each with its stored row's place and then its `Verdict`.
-pub fn verdicts(table: &Table, layout: &Layout, how: &Comparison) -> String {
+pub fn verdicts(table: &str, layout: &Layout, how: &Comparison) -> String {
     let is_mixed = how.is_first && layout.is_mixed();
     let is_stale = |value: &str| layout.order.map(|at| is_older(value, &stored(layout, at), &layout.fields[at].column));
     let value = |at: usize| match is_mixed && partial(layout).any(|partial| partial == at) {
@@ -170,9 +170,8 @@ pub fn verdicts(table: &Table, layout: &Layout, how: &Comparison) -> String {
     let select = |(on, filter)| {
         format!(
             "SELECT {values}, i._part, i._line, i._number, i._follows_same, t.ctid, t.tableoid, CASE {cases} ELSE {} END
-             FROM {rows} i LEFT JOIN {} t ON {on} {tombstones} WHERE {filter}",
+             FROM {rows} i LEFT JOIN {table} t ON {on} {tombstones} WHERE {filter}",
             Verdict::Update as u8,
-            table.sql
         )
     };
     list(key_joins(layout).into_iter().map(select), " UNION ALL ")
@@ -220,10 +219,15 @@ pub fn missing(table: &Table, layout: &Layout, condition: &str) -> String {
 /// Whether the stored row has one of the values that the spool `scope` holds in the same fields.
 pub fn has_value_in_scope(layout: &Layout, places: &[usize], with_nulls: bool) -> String {
     let same = |&at: &usize| match with_nulls {
-        true => format!("ARRAY[{}] = ARRAY[{}]", stored(layout, at), incoming(at)),
+        true => format!(
+            "ARRAY[{}::{base}] = ARRAY[{}::{base}]",
+            stored(layout, at),
+            incoming(at),
+            base = layout.fields[at].column.base().type_name()
+        ),
         false => compared(&stored(layout, at), "=", &incoming(at), &layout.fields[at].column),
     };
-    format!("EXISTS (SELECT FROM scope i WHERE {})", list(places.iter().map(same), " AND "))
+    format!("EXISTS (SELECT 1 FROM scope i WHERE {})", list(places.iter().map(same), " AND "))
 }
 
 /// The places of all but the newest row of each key. Of equals, the primary key and then the content choose.
@@ -241,10 +245,13 @@ pub fn older_twins(table: &Table, layout: &Layout, from: &str) -> String {
         ", ",
     );
     format!(
-        "SELECT tid, tableoid FROM (SELECT t.ctid AS tid, t.tableoid, row_number() OVER (PARTITION BY {key} ORDER BY {best}) AS rank
-         FROM {from} WHERE {} OR num_nulls({key}) = 0) r
-         WHERE rank > 1 ORDER BY tableoid, tid",
-        layout.null_keys
+        "SELECT _etl_tid, _etl_table{rest} FROM (
+             SELECT t.ctid AS _etl_tid, {} AS _etl_table{rest}, row_number() OVER (PARTITION BY {key} ORDER BY {best}) AS _etl_rank
+             FROM {from} WHERE {} OR num_nulls({key}) = 0) t
+         WHERE _etl_rank > 1 ORDER BY 2, 1",
+        table_of("t", layout),
+        layout.null_keys,
+        rest = rest_of_place(layout),
     )
 }
 

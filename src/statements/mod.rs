@@ -3,14 +3,16 @@
 //! `t` is the target, and `i` a spool in the form of `Layout::spooled`.
 
 mod compare;
+mod shards;
 mod write;
 
 pub use compare::*;
+pub use shards::*;
 pub use write::*;
 
 use crate::pg::{Column, oid, sql};
 use crate::spec::{KeyMatch, Options, TableName};
-use crate::target::Table;
+use crate::target::{Layout, Table};
 
 pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
@@ -69,14 +71,36 @@ pub fn identity_text(values: impl IntoIterator<Item = (String, Column)>) -> Stri
     format!("ARRAY[{}]::text", list(values.into_iter().map(part), ", "))
 }
 
-/// Whether `value`, of the type of `column`, is from `$1` up to but not including `$2`. Either may be NULL.
-pub fn in_range(value: &str, column: &Column, is_spooled: bool) -> String {
+/// What tells the table of a stored row from the other partitions. On a worker of Citus, no snapshot keeps a row's place from
+/// being used again during a run, so it tells the rows at one place apart as well.
+pub fn table_of(row: &str, layout: &Layout) -> String {
+    match layout.distribution {
+        None => format!("{row}.tableoid"),
+        Some(_) => format!("({row}.tableoid::int8 # {row}.xmin::text::int8)::oid"),
+    }
+}
+
+/// What `Merge::places` takes after `ctid` and `tableoid`, of the row `t`.
+pub fn rest_of_place(layout: &Layout) -> String {
+    layout.distribution.map(|at| format!(", {}", stored(layout, at))).unwrap_or_default()
+}
+
+/// A bound in the middle of a day must not be cut to its start.
+fn bound_type(column: &Column) -> String {
     let base = Column { typmod: -1, ..column.base() };
-    let bound = |n| match base.oid {
-        // A bound in the middle of a day must not be cut to its start.
-        oid::DATE | oid::TIMESTAMP => format!("${n}::timestamptz::timestamp"),
-        _ => format!("${n}::{}", base.type_name()),
-    };
+    if base.oid == oid::DATE { "timestamp".into() } else { base.type_name() }
+}
+
+/// The bounds `$1` and `$2` of a range of `column`, as an array of texts that mean the same under any settings.
+pub fn range_bounds(column: &Column) -> String {
+    let zoned = if column.is_time() { "::timestamptz" } else { "" };
+    format!("SELECT ARRAY[$1{zoned}::{0}::text, $2{zoned}::{0}::text]", bound_type(column))
+}
+
+/// Whether `value`, of the type of `column`, is from `$1` up to but not including `$2`, which `range_bounds` gave. Either may
+/// be NULL.
+pub fn in_range(value: &str, column: &Column, is_spooled: bool) -> String {
+    let bound = |n| format!("${n}::{}", bound_type(column));
     // A subquery reads its bound once, not for each row, but hides it from the planner.
     let bound = |n| if is_spooled { format!("(SELECT {})", bound(n)) } else { bound(n) };
     let (after, before) = (compared(value, ">=", &bound(1), column), compared(value, "<", &bound(2), column));

@@ -1,37 +1,55 @@
-//! The statements of the write step. Each returns a row's `_number`, and with `images` the whole row before and after.
+//! The statements of the write step. With `images`, each returns the whole row before and after. One that finds
+//! rows by their place puts the `_number` first.
 
-use super::{incoming, list, quoted};
+use super::{compared, incoming, list, quoted, table_of};
 use crate::target::{Layout, Role, Table};
 
-const SAME_ROW: &str = "t.ctid = i._tid AND t.tableoid = i._table";
+/// A further condition on the target, under the name that it is given.
+pub type Among<'a> = &'a dyn Fn(&str) -> String;
+
+/// Whether the stored `row` is at the place that `i` gives.
+fn is_at_place(row: &str, layout: &Layout, among: Among) -> String {
+    let on_shard = layout.distribution.map(|at| {
+        let column = &layout.fields[at].column;
+        format!(" AND {}", compared(&format!("{row}.{}", quoted(&column.name)), "=", &incoming(at), column))
+    });
+    format!(
+        "{row}.ctid = i._tid AND {} = i._table AND {}{}",
+        table_of(row, layout),
+        among(row),
+        on_shard.unwrap_or_default()
+    )
+}
 
 pub fn insert(table: &Table, layout: &Layout, images: bool) -> String {
     let names = list(layout.written().into_iter().map(|at| quoted(&layout.fields[at].column.name)), ", ");
     let values = list(layout.written().into_iter().map(incoming), ", ");
     let overriding = if layout.overrides_identity { "OVERRIDING SYSTEM VALUE" } else { "" };
-    let returning = if images { "RETURNING 0::int8, t.*" } else { "" };
+    let returning = if images { "RETURNING t.*" } else { "" };
     format!("INSERT INTO {} AS t ({names}) {overriding} SELECT {values} FROM incoming i {returning}", table.sql)
 }
 
-fn update_with(table: &Table, assignments: &str, images: bool) -> String {
-    let target = &table.sql;
+fn update_with(table: &Table, layout: &Layout, among: Among, assignments: &str, images: bool) -> String {
+    let (target, same_row) = (&table.sql, is_at_place("t", layout, among));
     match images {
         // A row that someone else changed meanwhile has another xmin, and is left for the next round.
         true => format!(
-            "UPDATE {target} t SET {assignments} FROM incoming i JOIN {target} o ON o.ctid = i._tid AND o.tableoid = i._table
-             WHERE {SAME_ROW} AND t.xmin = o.xmin RETURNING i._number, o.*, t.*"
+            "UPDATE {target} t SET {assignments} FROM incoming i JOIN {target} o ON {}
+             WHERE {same_row} AND t.xmin = o.xmin RETURNING i._number, o.*, t.*",
+            is_at_place("o", layout, among)
         ),
-        false => format!("UPDATE {target} t SET {assignments} FROM incoming i WHERE {SAME_ROW} RETURNING i._number"),
+        false => format!("UPDATE {target} t SET {assignments} FROM incoming i WHERE {same_row} RETURNING i._number"),
     }
 }
 
-pub fn update(table: &Table, layout: &Layout, images: bool) -> String {
+pub fn update(table: &Table, layout: &Layout, among: Among, images: bool) -> String {
     // A key that matches exactly is the same already, and may be an identity column, which cannot be set.
     let is_fixed = |at: usize| {
         let field = &layout.fields[at];
         let is_identity =
             layout.overrides_identity && field.stored.as_ref().is_some_and(|stored| stored.is_always_identity);
         is_identity
+            || layout.distribution == Some(at)
             || layout.key.contains(&at)
                 && layout.key_match == crate::spec::KeyMatch::Exact
                 && field.column.equals_bytewise()
@@ -42,25 +60,30 @@ pub fn update(table: &Table, layout: &Layout, images: bool) -> String {
     }
     update_with(
         table,
+        layout,
+        among,
         &list(set.into_iter().map(|at| format!("{} = {}", quoted(&layout.fields[at].column.name), incoming(at))), ", "),
         images,
     )
 }
 
 /// Takes the time as `$1`.
-pub fn delete_softly(table: &Table, layout: &Layout, images: bool) -> String {
+pub fn delete_softly(table: &Table, layout: &Layout, among: Among, images: bool) -> String {
     let stamps = layout.fields.iter().filter(|field| field.role == Role::SoftDelete);
     update_with(
         table,
+        layout,
+        among,
         &list(stamps.map(|field| format!("{} = $1::timestamptz", quoted(&field.column.name))), ", "),
         images,
     )
 }
 
-pub fn delete(table: &Table, images: bool) -> String {
+pub fn delete(table: &Table, layout: &Layout, among: Among, images: bool) -> String {
     format!(
-        "DELETE FROM {} t USING incoming i WHERE {SAME_ROW} RETURNING i._number{}",
+        "DELETE FROM {} t USING incoming i WHERE {} RETURNING i._number{}",
         table.sql,
+        is_at_place("t", layout, among),
         if images { ", t.*" } else { "" }
     )
 }

@@ -10,6 +10,7 @@ SELECT c.oid::int8, format('%I.%I', n.nspname, c.relname) AS sql, c.relname AS n
            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid)
            OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')
        ) AS is_plain,
+       c.relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (tree.leaves || c.oid) AND tgtype & 7 = 7) AS rewrites_rows,
        to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL AS has_citus,
        tree.leaves::int8[],
        (SELECT coalesce(json_agg(json_build_object(

@@ -53,6 +53,8 @@ pub struct Layout {
     pub order: Option<usize>,
     pub marker: Option<usize>,
     pub partition: Vec<usize>,
+    /// The field by which Citus distributes the table, if stored rows have to be found.
+    pub distribution: Option<usize>,
     pub key_match: KeyMatch,
     pub null_keys: bool,
     /// Whether stored rows go when the source no longer has them.
@@ -187,8 +189,32 @@ impl Layout {
         layout.required = if options.null_keys { Vec::new() } else { key.clone() };
         (layout.key, layout.order, layout.partition) =
             (if mode == Mode::Append { Vec::new() } else { key }, order.first().copied(), partition);
+        if mode != Mode::Append || layout.with_role(Role::File).is_some() {
+            layout.find_distribution(table, !shape.offers.is_empty())?;
+        }
         layout.require_unique_index(run, table)?;
         Ok(layout)
+    }
+
+    /// If `must_have`, the rows are to say themselves which shard they belong to.
+    pub fn find_distribution(&mut self, table: &Table, must_have: bool) -> Result<()> {
+        let Some(name) = &table.distribution else { return Ok(()) };
+        let is_exact = |at: usize| self.key_match == KeyMatch::Exact || !self.fields[at].column.is_string();
+        let is_sound = |&at: &usize| match self.key.is_empty() {
+            true => self.fields[at].role == Role::Data,
+            false => self.key.contains(&at) && is_exact(at),
+        };
+        if must_have && self.find(name).filter(is_sound).is_none() {
+            return Err(Fault::BadTarget
+                .error(format!(
+                    "cannot match rows of table \"{}\" without its distribution column \"{name}\"",
+                    table.name
+                ))
+                .hint("The source must have that column. A key must include it, and key_match cannot apply to it."));
+        }
+        self.distribution = Some(self.place_of(table, name, "the distribution column")?);
+        self.required.extend(self.distribution);
+        Ok(())
     }
 
     fn take_offers(&mut self, run: &Run, table: &Table, shape: &Shape, fits: &[Fit]) -> Result<()> {

@@ -26,7 +26,13 @@ pub struct Table {
     /// A heap with no trigger, rule, policy, parent or child.
     pub is_plain: bool,
     pub has_deferred: bool,
-    has_citus: bool,
+    /// Whether a trigger or a rule may make INSERT store something other than it is given.
+    pub rewrites_rows: bool,
+    /// Whether the database has it.
+    pub has_citus: bool,
+    /// The column by which Citus distributes it.
+    #[serde(skip)]
+    pub distribution: Option<String>,
     leaves: Vec<u32>,
     pub columns: Vec<Stored>,
     pub unique_indexes: Vec<UniqueIndex>,
@@ -97,7 +103,12 @@ impl Table {
             pg::lock_to_write(t.into());
         }
         match Self::describe(t.into())? {
-            table if table.table_name() == *name => Ok(Some(table)),
+            table if table.table_name() == *name => {
+                if to_write && table.distribution.is_some() {
+                    crate::shards::await_commits();
+                }
+                Ok(Some(table))
+            }
             _ => Err(Fault::Postgres(*b"40001")
                 .error(format!("could not open table \"{}\": it was renamed just now", name.name))
                 .hint("Run again.")),
@@ -110,25 +121,31 @@ impl Table {
         match pg::with_latest_snapshot(|| describe.row::<Table>())
             .ok_or_else(|| Fault::Postgres(*b"42P01").error("the target was dropped just now"))?
         {
-            table if table.is_of_citus() => Err(Fault::BadTarget
-                .error(format!("cannot write to table \"{}\", which Citus manages", table.name))
-                .detail("Rows are found by their place, which does not tell the shards apart.")
-                .hint(format!(
-                    "Load a plain table on the coordinator, and copy from it with INSERT ... SELECT ... ON CONFLICT. \
-                     Or run: SELECT undistribute_table('{}');",
-                    table.sql.replace('\'', "''")
-                ))),
-            table if matches!(table.kind, 'r' | 'p') => Ok(table),
+            table if matches!(table.kind, 'r' | 'p') => table.with_distribution(),
             other => Err(Fault::BadTarget
                 .error(format!("\"{}\" is not a table", other.name))
                 .hint("Give a table, or a name that is free.")),
         }
     }
 
-    /// Distributed and reference tables, whose rows are not in the heap of that name.
-    fn is_of_citus(&self) -> bool {
-        let listed = sql("SELECT FROM pg_dist_partition WHERE logicalrelid = $1::oid").arg(self.oid.to_u32());
-        self.has_citus && pg::with_latest_snapshot(|| listed.privileged().same_snapshot(true).run()) > 0
+    fn with_distribution(self) -> Result<Table> {
+        let listed = sql(
+            "SELECT CASE WHEN (partmethod, repmodel) = ('h', 's') THEN column_to_column_name(logicalrelid, partkey) END
+                          FROM pg_dist_partition WHERE logicalrelid = $1::oid",
+        );
+        let listed = listed.arg(self.oid.to_u32()).privileged().same_snapshot(true);
+        match self.has_citus.then(|| pg::with_latest_snapshot(|| listed.values().pop())).flatten() {
+            None => Ok(self),
+            Some(distribution @ Some(_)) => Ok(Table { distribution, is_plain: false, ..self }),
+            Some(None) => Err(Fault::BadTarget
+                .error(format!("cannot write to table \"{}\", which Citus copies or keeps whole", self.name))
+                .detail("Rows are found by their distribution column and their place, so each must be in one shard only.")
+                .hint(format!(
+                    "Distribute it by a column, with citus.shard_replication_factor = 1. Or load a plain table, and copy from \
+                     it with INSERT ... SELECT ... ON CONFLICT. Or run: SELECT undistribute_table('{}');",
+                    self.sql.replace('\'', "''")
+                ))),
+        }
     }
 
     /// Rows are read and written by this description, so it must stay true.
@@ -206,6 +223,6 @@ impl Table {
 
     /// `false` where the role cannot tell.
     pub fn is_empty(&self) -> bool {
-        self.is_open() && sql(format!("SELECT NOT EXISTS (SELECT FROM {})", self.sql)).value()
+        self.is_open() && sql(format!("SELECT 1 FROM {} LIMIT 1", self.sql)).run() == 0
     }
 }

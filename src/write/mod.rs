@@ -7,23 +7,19 @@ mod direct;
 
 use etl_fetch::{Error, Fault, Result};
 
-use crate::catalog::tombstones;
-use crate::compare::{self, Merge, Plan, Sifted};
+use crate::compare::{self, Merge, Plan, Sifted, Stored};
 use crate::decode::Reject;
 use crate::history::{Change, History};
-use crate::pg::{Spool, sql};
+use crate::pg::{Numbers, Spool, Val, sql};
 use crate::target::Role;
-use crate::{rejects, settings, statements};
+use crate::{rejects, shards, statements};
 pub use direct::{Updater, can_update_directly, direct_insert_columns};
 
 const MOST_ROUNDS: u32 = 50;
 
 pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
-    let Sifted { passed, mut changed, missing, scope, is_first_load, is_vacant } = sifted;
-    if is_vacant && insert_unjudged(merge, history, &passed)? {
-        return merge.run.set_aside_blamed();
-    }
-    let mut plan = compare::judge(merge, passed, true, is_first_load)?;
+    let Sifted { passed, mut changed, missing, scope, stored } = sifted;
+    let mut plan = compare::judge(merge, passed, true, stored)?;
     compare::guard_deletes(merge, &plan, missing.len(), &scope)?;
     let mut writer = Writer::new(merge, history);
     let deleted = writer.apply(Change::Delete, &missing)?.count;
@@ -43,30 +39,16 @@ pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
         }
         let inserted = writer.insert_all(&plan, &mut colliding)?;
         merge.run.count(|counts| {
-            *(if is_first_load { &mut counts.duplicates } else { &mut counts.updated }) += updated;
+            *(if stored == Stored::OfThisRun { &mut counts.duplicates } else { &mut counts.updated }) += updated;
             (counts.deleted, counts.inserted) = (counts.deleted + deleted, counts.inserted + inserted);
         });
         if writer.left.is_empty() {
             return merge.run.set_aside_blamed();
         }
-        plan = compare::judge(merge, std::mem::replace(&mut writer.left, merge.layout.spool()), false, is_first_load)?;
+        plan = compare::judge(merge, std::mem::replace(&mut writer.left, merge.layout.spool()), false, stored)?;
     }
     Err(Fault::Postgres(*b"40001")
         .error(format!("could not write to table \"{}\": others keep changing the same rows", merge.table.name)))
-}
-
-/// Takes every row for new, and leaves it to the key's index to object. If anything does, nothing has happened.
-fn insert_unjudged(merge: Merge, history: &History, rows: &Spool) -> Result<bool> {
-    let Merge { run, table, layout, target_id } = merge;
-    let is_all_judged_by_index =
-        !layout.is_mixed() && !layout.null_keys && layout.marker.is_none() && !tombstones::exist(target_id);
-    if !(settings::fast_paths() && table.is_plain && is_all_judged_by_index) {
-        return Ok(false);
-    }
-    match Writer::new(merge, history).apply(Change::Insert, rows) {
-        Err(error) if error.fault.is_about_a_row() => Ok(false),
-        outcome => outcome.map(|written| run.count(|counts| counts.inserted += written.count)).map(|()| true),
-    }
 }
 
 pub struct Writer<'a> {
@@ -78,8 +60,8 @@ pub struct Writer<'a> {
 
 pub struct Written {
     pub count: u64,
-    /// A bit for the `_number` of each row that was updated or deleted.
-    numbers: Vec<u64>,
+    /// The `_number` of each row that was updated or deleted.
+    numbers: Numbers,
 }
 
 impl<'a> Writer<'a> {
@@ -87,38 +69,61 @@ impl<'a> Writer<'a> {
         Self { merge, history, left: merge.layout.spool() }
     }
 
-    /// One statement. If it fails, nothing has happened.
+    /// If it fails, nothing has happened.
     pub fn apply(&self, change: Change, rows: &Spool) -> Result<Written> {
         let (Merge { run, table, layout, .. }, images) = (self.merge, self.history.is_on());
-        let mut written = Written { count: 0, numbers: Vec::new() };
+        let mut written = Written { count: 0, numbers: Numbers::default() };
         if rows.is_empty() {
             return Ok(written);
+        } else if change == Change::Insert {
+            return Ok(Written { count: self.insert(rows)?, ..written });
         }
-        if let Some(numbers) = direct_insert_columns(self.merge).filter(|_| change == Change::Insert) {
-            self.history.record(change, |record| direct::insert(self.merge, &numbers, rows, record))?;
-            return Ok(Written { count: rows.len(), ..written });
-        }
-        let (text, recorded) = match change {
-            Change::Insert => (statements::insert(table, layout, images), change),
-            Change::Update => (statements::update(table, layout, images), change),
-            Change::Delete if layout.with_role(Role::SoftDelete).is_some() => {
-                (statements::delete_softly(table, layout, images), Change::Update)
-            }
-            Change::Delete => (statements::delete(table, images), change),
+        let is_soft = change == Change::Delete && layout.with_role(Role::SoftDelete).is_some();
+        let statement = |among: statements::Among| {
+            sql(match change {
+                Change::Delete if is_soft => statements::delete_softly(table, layout, among, images),
+                Change::Delete => statements::delete(table, layout, among, images),
+                _ => statements::update(table, layout, among, images),
+            })
+            .arg(run.started)
         };
-        // A place is looked for in every partition.
-        let probe = table.partitions() == 1 || rows.len() * table.partitions() < table.estimated_rows() / 4;
-        let statement = sql(text).arg(run.started).with_probes("incoming", rows, probe && change != Change::Insert);
-        self.history.record(recorded, |record| {
-            written.count = statement.each(&mut |row| {
-                let (word, bit) = (row[0].int() as usize / 64, row[0].int() % 64);
-                written.numbers.resize(written.numbers.len().max(word + 1), 0);
-                written.numbers[word] |= 1 << bit;
+        self.history.record(if is_soft { Change::Update } else { change }, |record| {
+            let sink = &mut |row: &[Val]| {
+                written.numbers.insert(row[0].int() as u64);
                 record(&row[1..])
-            })?;
+            };
+            // A place is looked for in every partition.
+            let probe = table.partitions() == 1 || rows.len() * table.partitions() < table.estimated_rows() / 4;
+            written.count = match layout.distribution {
+                Some(_) => shards::on_workers(self.merge, rows, statement, sink)?,
+                None => statement(&|_| "true".into()).with_probes("incoming", rows, probe).each(sink)?,
+            };
             Ok(())
         })?;
         Ok(written)
+    }
+
+    fn insert(&self, rows: &Spool) -> Result<u64> {
+        let (Merge { table, layout, .. }, mut count) = (self.merge, rows.len());
+        // Where the rows say all that is stored, the table need not give them back.
+        let field_of = |name: &str| layout.written().into_iter().find(|&at| layout.fields[at].column.name == name);
+        let whole: Option<Vec<_>> = table.columns.iter().map(|stored| field_of(&stored.column.name)).collect();
+        let (whole, is_on) = (whole.filter(|_| !table.rewrites_rows), self.history.is_on());
+        self.history.record(Change::Insert, |record| {
+            if let Some(numbers) = direct_insert_columns(self.merge) {
+                return direct::insert(self.merge, &numbers, rows, record);
+            }
+            let insert = sql(statements::insert(table, layout, is_on && whole.is_none())).with("incoming", rows);
+            count = insert.shipped(table.distribution.is_some()).each(record)?;
+            let Some(whole) = whole.filter(|_| is_on) else { return Ok(()) };
+            let mut image = Vec::new();
+            rows.each(&mut |row| {
+                let mut values = crate::pg::recycle(std::mem::take(&mut image));
+                values.extend(whole.iter().map(|&at| row[at]));
+                record(&values).map(|()| image = crate::pg::recycle(values))
+            })
+        })?;
+        Ok(count)
     }
 
     /// A key that someone else has just added makes the rows go round once more. `colliding` is how many did so last.
@@ -162,10 +167,8 @@ impl<'a> Writer<'a> {
                 Ok(written.count)
             }
             Ok(Written { count, numbers }) => {
-                let is_written =
-                    |number: u64| numbers.get(number as usize / 64).is_some_and(|word| word >> (number % 64) & 1 == 1);
                 rows.each(&mut |row| {
-                    if !is_written(layout.number(row)) {
+                    if !numbers.contains(layout.number(row)) {
                         self.left.push(row)
                     };
                     Ok(())

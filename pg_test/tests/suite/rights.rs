@@ -52,6 +52,7 @@ const FOR_ANYONE: &[&str] = &[
     "_loader_questions",
     "_loader_reply",
     "_running",
+    "_spool",
     "_validate_connection",
     "next_runs",
     "run_due",

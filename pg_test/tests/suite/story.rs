@@ -94,10 +94,16 @@ impl Deref for Story {
 }
 
 impl Story {
-    /// Runs `setup`, and makes no pipeline yet.
+    /// Runs `setup`, and makes no pipeline yet. Under Citus, the target is distributed by its first column.
     #[track_caller]
     pub fn on(db: Db, setup: &str) -> Story {
         db.run(setup);
+        if !db.cluster().workers.is_empty() {
+            db.run(
+                "SELECT create_distributed_table(attrelid, attname) FROM pg_attribute WHERE attrelid = to_regclass('t') \
+                 AND attnum = 1 AND attrelid NOT IN (SELECT logicalrelid FROM pg_dist_partition)",
+            );
+        }
         Story { folder: db.folder(), db, clock: Cell::new(0) }
     }
 

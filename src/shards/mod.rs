@@ -1,0 +1,108 @@
+//! A target that Citus distributes.
+//!
+//! Rows are taken to the workers, and meet the stored ones there: `sift` drops those that are stored already, and the write
+//! step's statements run through `on_workers`. Rules that need the coordinator's sequences and settings are applied to a
+//! copy of just the stored rows that are concerned.
+
+mod sift;
+mod stage;
+
+use std::collections::BTreeMap;
+
+use etl_fetch::Result;
+
+use crate::compare::Merge;
+use crate::pg::{self, Column, RowSink, Spool, Sql, Val, oid, sql};
+use crate::statements::{self, list, quoted};
+pub use sift::sift;
+use stage::Stage;
+
+/// From so many rows on, a table on the workers pays for its making.
+pub const LEAST_STAGED: u64 = 50_000;
+/// Each shard of a statement reads all of its rows, so more rows go with fewer shards.
+const READS: u64 = 60_000;
+
+/// Runs a statement that joins the target to `rows`, as `incoming`. It is given a condition for each name of the target, which
+/// keeps it from shards that the rows are not for.
+pub fn on_workers(
+    merge: Merge,
+    rows: &Spool,
+    statement: impl Fn(&dyn Fn(&str) -> String) -> Sql<'static>,
+    sink: RowSink,
+) -> Result<u64> {
+    let Merge { table, layout, .. } = merge;
+    if rows.len() >= LEAST_STAGED {
+        return Stage::with(merge, &[rows], |stage| stage.read_by(statement(&|_| "true".into())).each(sink));
+    }
+    let at = layout.distribution.expect("checked by the layout");
+    let (column, value, mut groups) = (layout.fields[at].column.base(), statements::incoming(at), BTreeMap::new());
+    let together = (READS / rows.len().max(1)).max(2);
+    let grouped =
+        format!("SELECT i.*, get_shard_id_for_distribution_column($1::oid, {value}) / $2::int FROM incoming i");
+    sql(grouped).arg(table.oid.to_u32()).arg(together).with("incoming", rows).for_each(|row| {
+        let group = row[rows.columns().len()].int();
+        groups.entry(group).or_insert_with(|| Spool::new(rows.columns())).push(row)
+    });
+    let mut run = |rows: &Spool| {
+        // Citus chooses shards by constants only.
+        let values = format!("SELECT quote_literal(array_agg(DISTINCT {value})) FROM incoming i");
+        let values =
+            format!("ANY ({}::{}[])", sql(values).with("incoming", rows).value::<String>(), column.type_name());
+        let among =
+            |name: &str| statements::compared(&format!("{name}.{}", quoted(&column.name)), "=", &values, &column);
+        statement(&among).with("incoming", rows).shipped(true).each(sink)
+    };
+    groups.values().map(&mut run).sum()
+}
+
+/// The stored rows as a statement on the coordinator reads them: the table itself, or a copy of rows from the workers.
+pub struct StoredRows {
+    /// With the columns `ctid` and `tableoid`.
+    pub sql: String,
+    copy: Option<Spool>,
+}
+
+impl StoredRows {
+    /// At least `columns` of at least the rows that have the key of one of `wanted`, or of all.
+    pub fn of(merge: Merge, columns: &[Column], wanted: Option<&Spool>) -> Result<Self> {
+        let Merge { table, layout, .. } = merge;
+        if layout.distribution.is_none() {
+            return Ok(Self { sql: table.sql.clone(), copy: None });
+        }
+        let values = list(columns.iter().map(|column| format!("t.{}", quoted(&column.name))), ", ");
+        let all = format!("SELECT {values}, t.ctid, {} FROM {} t", statements::table_of("t", layout), table.sql);
+        let columns = [columns, &[Column::new("ctid", oid::TID), Column::new("tableoid", oid::OID)]].concat();
+        let Some(wanted) = wanted else {
+            return Ok(Self { sql: "copied".into(), copy: Some(sql(all).spool(&columns)) });
+        };
+        let (mut keys, mut copy) = (layout.spool(), Spool::new(&columns));
+        wanted.for_each(|row| {
+            let only_key = |(at, val): (usize, &_)| if layout.key.contains(&at) { *val } else { Val::NULL };
+            keys.push(&row.iter().enumerate().map(only_key).collect::<Vec<_>>())
+        });
+        let has_key = format!("EXISTS (SELECT 1 FROM incoming i WHERE {})", statements::same_key_on_shard(layout));
+        let select =
+            |among: &dyn Fn(&str) -> String| sql(format!("{all} WHERE {has_key} AND {}", among("t"))).giving(&columns);
+        on_workers(merge, &keys, select, &mut pg::infallible(|row| copy.push(row)))?;
+        Ok(Self { sql: "copied".into(), copy: Some(copy) })
+    }
+
+    pub fn query(&self, text: String) -> Sql<'_> {
+        self.copy.iter().fold(sql(text), |query, copy| query.with("copied", copy))
+    }
+}
+
+/// A transaction commits on the coordinator first. Until the workers have followed, they show rows that it has replaced, and
+/// an incoming row could be taken for unchanged.
+pub fn await_commits() {
+    let mut waiting: Vec<String> = sql("SELECT gid FROM pg_dist_transaction").fixed().values();
+    while !waiting.is_empty() {
+        let prepared = "SELECT gid FROM run_command_on_workers('SELECT array_agg(gid) || ''{}'' FROM pg_catalog.pg_prepared_xacts'),
+                            unnest(CASE WHEN success THEN result::text[] END) gid
+                        WHERE $1::jsonb ? gid";
+        waiting = sql(prepared).fixed().arg(&waiting).values();
+        if !waiting.is_empty() {
+            sql("SELECT pg_sleep(0.02)").fixed().run();
+        }
+    }
+}

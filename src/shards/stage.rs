@@ -1,0 +1,48 @@
+//! A table of incoming rows, with a shard beside each of the target's. No other transaction ever sees it.
+
+use etl_fetch::{Error, Result};
+
+use crate::compare::Merge;
+use crate::pg::{Spool, Sql, sql};
+use crate::spec::TableName;
+use crate::statements::{self, list};
+
+pub struct Stage(String);
+
+impl Stage {
+    pub fn with<T>(merge: Merge, spools: &[&Spool], work: impl FnOnce(&Stage) -> Result<T>) -> Result<T> {
+        let Merge { run, table, layout, .. } = merge;
+        let name = TableName { name: format!("_pg_etl_stage_{}", run.id), ..table.table_name() };
+        let (name, columns) = (statements::qualified(&name), layout.spooled());
+        if !sql("SELECT has_schema_privilege($1, 'CREATE')").fixed().arg(table.table_name().schema).value::<bool>() {
+            return Err(no_room(merge));
+        }
+        let collated = |column: &crate::pg::Column| {
+            let collation = column.collation_name().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+            format!("{}{collation}", statements::column_definition(&column.base()))
+        };
+        sql(format!("CREATE UNLOGGED TABLE {name} ({})", list(columns.iter().map(collated), ", "))).run();
+        let distribute = sql("SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)").fixed();
+        let by = &columns[layout.distribution.expect("checked by the layout")].name;
+        distribute.arg(&name).arg(by).arg(&table.sql).run();
+        for rows in spools.iter().filter(|rows| !rows.is_empty()) {
+            sql(format!("INSERT INTO {name} SELECT * FROM incoming")).with("incoming", rows).shipped(true).run();
+        }
+        let stage = Stage(name);
+        let result = work(&stage)?;
+        sql(format!("DROP TABLE {}", stage.0)).run();
+        Ok(result)
+    }
+
+    /// Lets the statement read it as `incoming`.
+    pub fn read_by<'a>(&self, statement: Sql<'a>) -> Sql<'a> {
+        statement.with_query("incoming", format!("SELECT * FROM {}", self.0)).shipped(true)
+    }
+}
+
+fn no_room(Merge { table, .. }: Merge) -> Error {
+    etl_fetch::Fault::Denied
+        .error(format!("permission denied for schema {}", table.table_name().schema))
+        .detail(format!("Rows for the distributed table \"{}\" go to the workers in a table beside it.", table.name))
+        .hint("Grant the pipeline's owner CREATE on the schema.")
+}
