@@ -5,18 +5,19 @@
 
 -- Unlike SET ROLE, SECURITY DEFINER cannot be undone from inside. Filling a materialized view is a security-restricted
 -- operation, so the role's code can leave no deferred trigger, setting or temporary object for this session to run into.
--- No other transaction ever sees either object.
+-- No other transaction ever sees either object, and no worker of Citus.
 CREATE FUNCTION etl._latest_run(role regrole, script text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET citus.enable_ddl_propagation = off AS $$
 DECLARE
-    runner text := format('etl.%I', '_run_' || gen_random_uuid());
+    runner text := format('etl.%I', '_run_' || translate(gen_random_uuid()::text, '-', ''));
     detail text;
     hint text;
 BEGIN
     IF script = '' THEN RETURN; END IF;
     EXECUTE format($sql$
         CREATE FUNCTION %1$s(text) RETURNS bool LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-            SET row_security = off SET client_min_messages = warning AS 'BEGIN EXECUTE $1; RETURN true; END';
+            SET row_security = off SET client_min_messages = warning SET citus.enable_ddl_propagation = on
+            AS 'BEGIN EXECUTE $1; RETURN true; END';
         REVOKE ALL ON FUNCTION %1$s FROM PUBLIC;
         ALTER FUNCTION %1$s OWNER TO %2$s;
         CREATE MATERIALIZED VIEW %1$s AS SELECT %1$s(%3$L::text);

@@ -253,10 +253,14 @@ impl Sink for Intake<'_> {
     fn accept(&mut self, values: &[Val], place: Place) -> Result<()> {
         let Merge { run, layout, .. } = self.merge;
         if let Some(&at) = layout.required.iter().find(|&&at| values.get(at).is_some_and(|val| val.is_null())) {
+            let (what, or_else) = match layout.distribution == Some(at) {
+                true => ("distribution", ""),
+                false => ("key", " or set null_keys => true,"),
+            };
             let error = Fault::BadRow
-                .error(format!("key column \"{}\" is NULL", layout.fields[at].column.name))
+                .error(format!("{what} column \"{}\" is NULL", layout.fields[at].column.name))
                 .detail(format!("{} has no value for it.", run.describe(place)))
-                .hint("Correct the row, or set null_keys => true, or let bad rows go to etl.rejects with max_rejects.");
+                .hint(format!("Correct the row,{or_else} or let bad rows go to etl.rejects with max_rejects."));
             return self.reject(Reject { place, error, raw: rejects::raw_fields(layout, values) }, None);
         }
         run.count(|counts| counts.rows_read += 1);

@@ -58,7 +58,7 @@ pub struct History {
 impl History {
     /// To be made before anything is written.
     pub fn new(Merge { run, table, layout, target_id }: Merge) -> Self {
-        let columns: Vec<_> = table.columns.iter().map(|stored| stored.column.clone()).collect();
+        let columns = table.all_columns();
         let key = layout.key.iter().map(|&at| layout.fields[at].column.name.clone()).collect::<Vec<_>>();
         let description = Description {
             columns: columns.iter().map(|column| (column.name.clone(), column.type_name())).collect(),

@@ -27,10 +27,6 @@ fn as_maker<T>(version: &Version, work: impl FnOnce() -> T) -> T {
     pg::as_role(maker, maker != pg::current_role(), || pg::with_catalog_path(whole))
 }
 
-fn columns_of(table: &Table) -> Vec<Column> {
-    table.columns.iter().map(|stored| stored.column.clone()).collect()
-}
-
 /// Gives the change, and the rows before and after as values of the table's type.
 pub fn changes(table: &Table, run_id: i64, sink: RowSink) -> Result<()> {
     require_open(table)?;
@@ -40,7 +36,7 @@ pub fn changes(table: &Table, run_id: i64, sink: RowSink) -> Result<()> {
     if version.relation != table.oid.to_u32() {
         return Err(Fault::BadArgument.error(format!("run {run_id} did not write to table \"{}\"", table.name)));
     }
-    let (_held, columns, row_type) = (table.hold()?, columns_of(table), &table.sql);
+    let (_held, columns, row_type) = (table.hold()?, table.all_columns(), &table.sql);
     let images = as_maker(&version, || Images::read(&version, table, false))?;
     if images.description.digest.is_some() {
         let select = format!("SELECT 'insert'::text, NULL::{row_type}, ROW(r.*)::{row_type} FROM ({{}}) r");
@@ -106,7 +102,7 @@ fn take_back(
     select: &str,
     sink: RowSink,
 ) -> Result<()> {
-    let columns = columns_of(table);
+    let columns = table.all_columns();
     let named = |names: &mut dyn Iterator<Item = &String>| -> Vec<Column> {
         names.filter_map(|name| columns.iter().find(|column| column.name == *name).cloned()).collect()
     };

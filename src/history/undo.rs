@@ -129,8 +129,7 @@ fn take_back(merge: Merge, history: &History, version: &Version, images: &Images
 /// The places of the rows that the digest was made of, if they are all there. Rows that others added are younger, so
 /// the oldest rows are tried first.
 fn first_load(merge: Merge, images: &Images, digest: u64) -> Result<Option<Spool>> {
-    let all: Vec<_> = merge.table.columns.iter().map(|stored| stored.column.clone()).collect();
-    let stored = StoredRows::of(merge, &all, None)?;
+    let stored = StoredRows::of(merge, &merge.table.all_columns(), None)?;
     // Each worker of Citus counts its own transactions.
     let age = if merge.layout.distribution.is_some() { "0" } else { "age(t.xmin)" };
     let columns = images.description.columns.iter().map(|(name, sql_type)| format!("t.{}::{sql_type}", quoted(name)));

@@ -10,6 +10,7 @@ use crate::compare::{KeyHasher, Merge};
 use crate::history::{Change, History};
 use crate::pg::{self, Spool, Val, sql};
 use crate::record::{self, Report};
+use crate::shards::StoredRows;
 use crate::source::PartList;
 use crate::spec::{Request, Spec};
 use crate::statements;
@@ -50,9 +51,8 @@ pub fn deduplicate(spec: &Spec, request: &Request) -> Result<Report> {
 /// sorted.
 fn find_older(merge: Merge) -> Result<(u64, Spool)> {
     let Merge { table, layout, .. } = merge;
-    if layout.distribution.is_some() {
-        let older = merge.places(&sql(statements::older_twins(table, layout, &format!("{} t", table.sql))));
-        return Ok((sql(format!("SELECT count(*) FROM {}", table.sql)).value(), older));
+    if let Some(at) = layout.distribution {
+        return find_older_in_shards(merge, at);
     }
     let (mut suspects, room) = (layout.spool(), pg::memory_budget() / BYTES_PER_KEY);
     let expected = table.estimated_rows() as usize;
@@ -77,6 +77,19 @@ fn find_older(merge: Merge) -> Result<(u64, Spool)> {
     drop(firsts);
     let are_few = hasher.is_some() && suspects.len() * 2 * table.partitions() <= rows;
     let join = if are_few { "JOIN incoming i ON t.ctid = i._tid AND t.tableoid = i._table" } else { "" };
-    let query = sql(statements::older_twins(table, layout, &format!("{} t {join}", table.sql)));
+    let query = sql(statements::older_twins(table, layout, &format!("{} t {join}", table.sql), "t.tableoid"));
     Ok((rows, merge.places(&query.with_probes("incoming", &suspects, true))))
+}
+
+/// On the workers if all rows of a key are in one shard, which the field `by` chooses.
+fn find_older_in_shards(merge: Merge, by: usize) -> Result<(u64, Spool)> {
+    let Merge { table, layout, .. } = merge;
+    let older = if layout.is_exact_key(by) {
+        let (from, table_of) = (format!("{} t", table.sql), statements::table_of("t", layout));
+        merge.places(&sql(statements::older_twins(table, layout, &from, &table_of)))
+    } else {
+        let all = StoredRows::of(merge, &table.all_columns(), None)?;
+        merge.places(&all.query(statements::older_twins(table, layout, &format!("{} t", all.sql), "t.tableoid")))
+    };
+    Ok((sql(format!("SELECT count(*) FROM {}", table.sql)).value(), older))
 }

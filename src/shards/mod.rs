@@ -13,7 +13,7 @@ use etl_fetch::Result;
 
 use crate::compare::Merge;
 use crate::pg::{self, Column, RowSink, Spool, Sql, Val, oid, sql};
-use crate::statements::{self, list, quoted};
+use crate::statements::{self, Shards, list, quoted};
 pub use sift::sift;
 use stage::Stage;
 
@@ -22,17 +22,18 @@ pub const LEAST_STAGED: u64 = 50_000;
 /// Each shard of a statement reads all of its rows, so more rows go with fewer shards.
 const READS: u64 = 60_000;
 
-/// Runs a statement that joins the target to `rows`, as `incoming`. It is given a condition for each name of the target, which
-/// keeps it from shards that the rows are not for.
+/// Runs a statement that joins the target to `rows`, as `incoming`. Only from a stage does Citus let it find rows by their
+/// place, so one is made unless `by_key`.
 pub fn on_workers(
     merge: Merge,
     rows: &Spool,
-    statement: impl Fn(&dyn Fn(&str) -> String) -> Sql<'static>,
+    by_key: bool,
+    statement: impl Fn(Shards) -> Sql<'static>,
     sink: RowSink,
 ) -> Result<u64> {
     let Merge { table, layout, .. } = merge;
-    if rows.len() >= LEAST_STAGED {
-        return Stage::with(merge, &[rows], |stage| stage.read_by(statement(&|_| "true".into())).each(sink));
+    if rows.len() >= LEAST_STAGED || !by_key {
+        return Stage::with(merge, &[rows], |stage| stage.read_by(statement(None)).each(sink));
     }
     let at = layout.distribution.expect("checked by the layout");
     let (column, value, mut groups) = (layout.fields[at].column.base(), statements::incoming(at), BTreeMap::new());
@@ -50,7 +51,7 @@ pub fn on_workers(
             format!("ANY ({}::{}[])", sql(values).with("incoming", rows).value::<String>(), column.type_name());
         let among =
             |name: &str| statements::compared(&format!("{name}.{}", quoted(&column.name)), "=", &values, &column);
-        statement(&among).with("incoming", rows).shipped(true).each(sink)
+        statement(Some(&among)).with("incoming", rows).shipped(true).each(sink)
     };
     groups.values().map(&mut run).sum()
 }
@@ -80,10 +81,12 @@ impl StoredRows {
             let only_key = |(at, val): (usize, &_)| if layout.key.contains(&at) { *val } else { Val::NULL };
             keys.push(&row.iter().enumerate().map(only_key).collect::<Vec<_>>())
         });
-        let has_key = format!("EXISTS (SELECT 1 FROM incoming i WHERE {})", statements::same_key_on_shard(layout));
-        let select =
-            |among: &dyn Fn(&str) -> String| sql(format!("{all} WHERE {has_key} AND {}", among("t"))).giving(&columns);
-        on_workers(merge, &keys, select, &mut pg::infallible(|row| copy.push(row)))?;
+        let has_key = format!("EXISTS (SELECT 1 FROM incoming i WHERE {})", statements::same_key_on_shard("t", layout));
+        let select = |shards: Shards| {
+            let among = shards.map(|among| format!("AND {}", among("t"))).unwrap_or_default();
+            sql(format!("{all} WHERE {has_key} {among}")).giving(&columns)
+        };
+        on_workers(merge, &keys, true, select, &mut pg::infallible(|row| copy.push(row)))?;
         Ok(Self { sql: "copied".into(), copy: Some(copy) })
     }
 

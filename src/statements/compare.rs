@@ -1,6 +1,6 @@
 //! The statements of the compare step. They are the plain path: every shortcut must give what they give.
 
-use super::{compared, identity_text, key_expression, list, quoted, rest_of_place, table_of};
+use super::{compared, identity_text, key_expression, list, quoted, rest_of_place};
 use crate::pg::Column;
 use crate::spec::Mode;
 use crate::target::{Layout, Role, Table};
@@ -231,7 +231,7 @@ pub fn has_value_in_scope(layout: &Layout, places: &[usize], with_nulls: bool) -
 }
 
 /// The places of all but the newest row of each key. Of equals, the primary key and then the content choose.
-pub fn older_twins(table: &Table, layout: &Layout, from: &str) -> String {
+pub fn older_twins(table: &Table, layout: &Layout, from: &str, table_of: &str) -> String {
     let key = list(key_parts(layout, |at| stored(layout, at)).into_iter().map(|part| part.0), ", ");
     let primary = table.primary_key().into_iter().map(|name| format!("t.{} DESC", quoted(&name)));
     let content = table.primary_key().is_empty().then(|| "ROW(t.*) USING OPERATOR(pg_catalog.*>)".into());
@@ -246,10 +246,9 @@ pub fn older_twins(table: &Table, layout: &Layout, from: &str) -> String {
     );
     format!(
         "SELECT _etl_tid, _etl_table{rest} FROM (
-             SELECT t.ctid AS _etl_tid, {} AS _etl_table{rest}, row_number() OVER (PARTITION BY {key} ORDER BY {best}) AS _etl_rank
+             SELECT t.ctid AS _etl_tid, {table_of} AS _etl_table{rest}, row_number() OVER (PARTITION BY {key} ORDER BY {best}) AS _etl_rank
              FROM {from} WHERE {} OR num_nulls({key}) = 0) t
          WHERE _etl_rank > 1 ORDER BY 2, 1",
-        table_of("t", layout),
         layout.null_keys,
         rest = rest_of_place(layout),
     )

@@ -3,11 +3,12 @@
 use super::{compared, incoming, key_expression, list, live, quoted, stored, table_of};
 use crate::target::{Layout, Table};
 
-/// Whether `i` and `t` have the same key.
-pub fn same_key_on_shard(layout: &Layout) -> String {
+/// Whether `i` and the stored `row` have the same key.
+pub fn same_key_on_shard(row: &str, layout: &Layout) -> String {
     let same = |&at: &usize| {
         let column = &layout.fields[at].column;
-        let [t, i] = [stored(layout, at), incoming(at)].map(|value| key_expression(&value, column, layout.key_match));
+        let [t, i] = [format!("{row}.{}", quoted(&column.name)), incoming(at)]
+            .map(|value| key_expression(&value, column, layout.key_match));
         match layout.null_keys && layout.distribution != Some(at) {
             true => format!("ARRAY[{t}::{}] = ARRAY[{i}]", column.base().type_name()),
             false => compared(&t, "=", &i, column),
@@ -45,7 +46,7 @@ pub fn differences(table: &Table, layout: &Layout, condition: &str, has_repeats:
                 format!(", count(*) OVER (PARTITION BY {}) AS _etl_rows", list(layout.key.iter().map(part), ", "));
             same.push("i._etl_rows = 1".into());
         }
-        same_key_on_shard(layout)
+        same_key_on_shard("t", layout)
     };
     let values = list(layout.compared().into_iter().map(|at| stored(layout, at)), ", ");
     format!(

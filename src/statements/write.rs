@@ -1,24 +1,24 @@
 //! The statements of the write step. With `images`, each returns the whole row before and after. One that finds
 //! rows by their place puts the `_number` first.
 
-use super::{compared, incoming, list, quoted, table_of};
+use super::{compared, incoming, list, quoted, same_key_on_shard, table_of};
 use crate::target::{Layout, Role, Table};
 
-/// A further condition on the target, under the name that it is given.
-pub type Among<'a> = &'a dyn Fn(&str) -> String;
+/// For a distributed table whose rows are found by key: gives a condition on the table, under the name that it is given, which
+/// keeps the statement from other shards.
+pub type Shards<'a> = Option<&'a dyn Fn(&str) -> String>;
 
-/// Whether the stored `row` is at the place that `i` gives.
-fn is_at_place(row: &str, layout: &Layout, among: Among) -> String {
+/// Whether the stored `row` is the one that `i` was compared with.
+fn is_at_place(row: &str, layout: &Layout, shards: Shards) -> String {
     let on_shard = layout.distribution.map(|at| {
         let column = &layout.fields[at].column;
         format!(" AND {}", compared(&format!("{row}.{}", quoted(&column.name)), "=", &incoming(at), column))
     });
-    format!(
-        "{row}.ctid = i._tid AND {} = i._table AND {}{}",
-        table_of(row, layout),
-        among(row),
-        on_shard.unwrap_or_default()
-    )
+    let found = match shards {
+        Some(among) => format!("{} AND {}", same_key_on_shard(row, layout), among(row)),
+        None => format!("{row}.ctid = i._tid{}", on_shard.unwrap_or_default()),
+    };
+    format!("{found} AND {} = i._table", table_of(row, layout))
 }
 
 pub fn insert(table: &Table, layout: &Layout, images: bool) -> String {
@@ -29,20 +29,20 @@ pub fn insert(table: &Table, layout: &Layout, images: bool) -> String {
     format!("INSERT INTO {} AS t ({names}) {overriding} SELECT {values} FROM incoming i {returning}", table.sql)
 }
 
-fn update_with(table: &Table, layout: &Layout, among: Among, assignments: &str, images: bool) -> String {
-    let (target, same_row) = (&table.sql, is_at_place("t", layout, among));
+fn update_with(table: &Table, layout: &Layout, shards: Shards, assignments: &str, images: bool) -> String {
+    let (target, same_row) = (&table.sql, is_at_place("t", layout, shards));
     match images {
         // A row that someone else changed meanwhile has another xmin, and is left for the next round.
         true => format!(
             "UPDATE {target} t SET {assignments} FROM incoming i JOIN {target} o ON {}
              WHERE {same_row} AND t.xmin = o.xmin RETURNING i._number, o.*, t.*",
-            is_at_place("o", layout, among)
+            is_at_place("o", layout, shards)
         ),
         false => format!("UPDATE {target} t SET {assignments} FROM incoming i WHERE {same_row} RETURNING i._number"),
     }
 }
 
-pub fn update(table: &Table, layout: &Layout, among: Among, images: bool) -> String {
+pub fn update(table: &Table, layout: &Layout, shards: Shards, images: bool) -> String {
     // A key that matches exactly is the same already, and may be an identity column, which cannot be set.
     let is_fixed = |at: usize| {
         let field = &layout.fields[at];
@@ -61,29 +61,29 @@ pub fn update(table: &Table, layout: &Layout, among: Among, images: bool) -> Str
     update_with(
         table,
         layout,
-        among,
+        shards,
         &list(set.into_iter().map(|at| format!("{} = {}", quoted(&layout.fields[at].column.name), incoming(at))), ", "),
         images,
     )
 }
 
 /// Takes the time as `$1`.
-pub fn delete_softly(table: &Table, layout: &Layout, among: Among, images: bool) -> String {
+pub fn delete_softly(table: &Table, layout: &Layout, shards: Shards, images: bool) -> String {
     let stamps = layout.fields.iter().filter(|field| field.role == Role::SoftDelete);
     update_with(
         table,
         layout,
-        among,
+        shards,
         &list(stamps.map(|field| format!("{} = $1::timestamptz", quoted(&field.column.name))), ", "),
         images,
     )
 }
 
-pub fn delete(table: &Table, layout: &Layout, among: Among, images: bool) -> String {
+pub fn delete(table: &Table, layout: &Layout, shards: Shards, images: bool) -> String {
     format!(
         "DELETE FROM {} t USING incoming i WHERE {} RETURNING i._number{}",
         table.sql,
-        is_at_place("t", layout, among),
+        is_at_place("t", layout, shards),
         if images { ", t.*" } else { "" }
     )
 }

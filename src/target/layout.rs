@@ -199,10 +199,9 @@ impl Layout {
     /// If `must_have`, the rows are to say themselves which shard they belong to.
     pub fn find_distribution(&mut self, table: &Table, must_have: bool) -> Result<()> {
         let Some(name) = &table.distribution else { return Ok(()) };
-        let is_exact = |at: usize| self.key_match == KeyMatch::Exact || !self.fields[at].column.is_string();
         let is_sound = |&at: &usize| match self.key.is_empty() {
             true => self.fields[at].role == Role::Data,
-            false => self.key.contains(&at) && is_exact(at),
+            false => self.is_exact_key(at),
         };
         if must_have && self.find(name).filter(is_sound).is_none() {
             return Err(Fault::BadTarget
@@ -215,6 +214,11 @@ impl Layout {
         self.distribution = Some(self.place_of(table, name, "the distribution column")?);
         self.required.extend(self.distribution);
         Ok(())
+    }
+
+    /// Whether all rows of one key have the same value in that field.
+    pub fn is_exact_key(&self, at: usize) -> bool {
+        self.key.contains(&at) && (self.key_match == KeyMatch::Exact || !self.fields[at].column.is_string())
     }
 
     fn take_offers(&mut self, run: &Run, table: &Table, shape: &Shape, fits: &[Fit]) -> Result<()> {

@@ -185,6 +185,10 @@ impl Table {
         })
     }
 
+    pub fn all_columns(&self) -> Vec<Column> {
+        self.columns.iter().map(|stored| stored.column.clone()).collect()
+    }
+
     pub fn primary_key(&self) -> Vec<String> {
         let numbers = self.unique_indexes.iter().filter(|index| index.is_primary).flat_map(|index| &index.numbers);
         numbers

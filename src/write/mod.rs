@@ -10,7 +10,7 @@ use etl_fetch::{Error, Fault, Result};
 use crate::compare::{self, Merge, Plan, Sifted, Stored};
 use crate::decode::Reject;
 use crate::history::{Change, History};
-use crate::pg::{Numbers, Spool, Val, sql};
+use crate::pg::{Numbers, Spool, Val, recycle, sql};
 use crate::target::Role;
 use crate::{rejects, shards, statements};
 pub use direct::{Updater, can_update_directly, direct_insert_columns};
@@ -79,11 +79,11 @@ impl<'a> Writer<'a> {
             return Ok(Written { count: self.insert(rows)?, ..written });
         }
         let is_soft = change == Change::Delete && layout.with_role(Role::SoftDelete).is_some();
-        let statement = |among: statements::Among| {
+        let statement = |shards: statements::Shards| {
             sql(match change {
-                Change::Delete if is_soft => statements::delete_softly(table, layout, among, images),
-                Change::Delete => statements::delete(table, layout, among, images),
-                _ => statements::update(table, layout, among, images),
+                Change::Delete if is_soft => statements::delete_softly(table, layout, shards, images),
+                Change::Delete => statements::delete(table, layout, shards, images),
+                _ => statements::update(table, layout, shards, images),
             })
             .arg(run.started)
         };
@@ -95,8 +95,11 @@ impl<'a> Writer<'a> {
             // A place is looked for in every partition.
             let probe = table.partitions() == 1 || rows.len() * table.partitions() < table.estimated_rows() / 4;
             written.count = match layout.distribution {
-                Some(_) => shards::on_workers(self.merge, rows, statement, sink)?,
-                None => statement(&|_| "true".into()).with_probes("incoming", rows, probe).each(sink)?,
+                Some(at) => {
+                    let by_key = change == Change::Update && layout.key.contains(&at);
+                    shards::on_workers(self.merge, rows, by_key, statement, sink)?
+                }
+                None => statement(None).with_probes("incoming", rows, probe).each(sink)?,
             };
             Ok(())
         })?;
@@ -104,25 +107,33 @@ impl<'a> Writer<'a> {
     }
 
     fn insert(&self, rows: &Spool) -> Result<u64> {
-        let (Merge { table, layout, .. }, mut count) = (self.merge, rows.len());
+        let (Merge { table, layout, .. }, history) = (self.merge, self.history);
+        if let Some(numbers) = direct_insert_columns(self.merge) {
+            history.record(Change::Insert, |record| direct::insert(self.merge, &numbers, rows, record))?;
+            return Ok(rows.len());
+        }
         // Where the rows say all that is stored, the table need not give them back.
         let field_of = |name: &str| layout.written().into_iter().find(|&at| layout.fields[at].column.name == name);
         let whole: Option<Vec<_>> = table.columns.iter().map(|stored| field_of(&stored.column.name)).collect();
-        let (whole, is_on) = (whole.filter(|_| !table.rewrites_rows), self.history.is_on());
-        self.history.record(Change::Insert, |record| {
-            if let Some(numbers) = direct_insert_columns(self.merge) {
-                return direct::insert(self.merge, &numbers, rows, record);
-            }
-            let insert = sql(statements::insert(table, layout, is_on && whole.is_none())).with("incoming", rows);
-            count = insert.shipped(table.distribution.is_some()).each(record)?;
-            let Some(whole) = whole.filter(|_| is_on) else { return Ok(()) };
-            let mut image = Vec::new();
-            rows.each(&mut |row| {
-                let mut values = crate::pg::recycle(std::mem::take(&mut image));
-                values.extend(whole.iter().map(|&at| row[at]));
-                record(&values).map(|()| image = crate::pg::recycle(values))
+        let (whole, mut count) = (whole.filter(|_| !table.rewrites_rows), 0);
+        let mut insert = |returning: bool| {
+            history.record(Change::Insert, |record| {
+                let statement = sql(statements::insert(table, layout, returning)).with("incoming", rows);
+                count = statement.shipped(table.distribution.is_some()).each(record)?;
+                let Some(whole) = whole.as_ref().filter(|_| history.is_on() && !returning) else { return Ok(()) };
+                let mut spare = Vec::new();
+                rows.each(&mut |row| {
+                    let mut image = recycle(std::mem::take(&mut spare));
+                    image.extend(whole.iter().map(|&at| row[at]));
+                    record(&image).map(|()| spare = recycle(image))
+                })
             })
-        })?;
+        };
+        match insert(history.is_on() && whole.is_none()) {
+            // Citus keeps the SQLSTATE of a worker's error only if rows are returned.
+            Err(error) if table.distribution.is_some() && error.fault.sqlstate() == *b"XX000" => insert(true)?,
+            outcome => outcome?,
+        }
         Ok(count)
     }
 

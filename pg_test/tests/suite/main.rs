@@ -8,6 +8,7 @@ mod backups;
 mod busy_source;
 mod chains;
 mod checks;
+mod citus;
 mod columns;
 mod dashboards;
 mod deletes;

@@ -180,21 +180,6 @@ fn temp_file_limit_holds_for_downloads_uploads_and_rows_put_aside() {
     assert_eq!(counts(&s, format!("etl.load('{url}', 't')")), "30000 inserted");
 }
 
-/// Stands in for Citus by the one table of its catalog that the guard reads.
-#[test]
-fn a_table_that_citus_manages_is_refused_with_the_way_out() {
-    let s = Story::file(KEYED, "");
-    s.put("id,v\n1,a\n").reload();
-    s.run("SET allow_system_table_mods = on; CREATE TABLE pg_catalog.pg_dist_partition AS SELECT 't'::regclass AS logicalrelid");
-    s.put("id,v\n1,b\n").fails().is("ET301").says(&["Citus", "undistribute_table('public.t')"]);
-    for call in
-        ["upsert('t', 't')", "deduplicate('t', '{v}')", "undo(1)", "create_pipeline('q', etl.query('SELECT 1'), 't')"]
-    {
-        s.error(format!("SELECT etl.{call}")).is("ET301");
-    }
-    assert_eq!(counts(&s, "etl.load(etl.query('TABLE t'), 'plain')"), "1 inserted");
-}
-
 #[test]
 fn calls_the_loader_and_a_remote_query_work_through_a_pooler_in_transaction_mode() {
     let s = Story::on(Db::new().role("ana", &["etl_user", "pg_read_server_files"]), KEYED);

@@ -99,6 +99,7 @@ impl Indexes {
                 pg_sys::tuplesort_performsort(sort);
                 while let Some(entry) = pg_sys::tuplesort_getindextuple(sort, true).as_mut() {
                     check_for_interrupts();
+                    open.hand_over_log();
                     pg_sys::index_deform_tuple(entry, (*index).rd_att, values, nulls);
                     open.scratch.scratch(|| {
                         pg_sys::index_insert(index, values, nulls, &mut entry.t_tid, open.relation, check, hint, info)

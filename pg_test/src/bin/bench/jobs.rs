@@ -72,7 +72,14 @@ impl<'a> Bench<'a> {
     /// Makes the empty target. Where the load is to make it, returns what a baseline must run instead.
     pub fn target(&self) -> Result<String, String> {
         let shape = &self.data.shape;
-        if shape.created { Ok(shape.create()) } else { self.prepare(shape.create()).map(|()| String::new()) }
+        let create = shape.create() + &self.distribute("leads").unwrap_or_default();
+        if shape.created { Ok(create) } else { self.prepare(create).map(|()| String::new()) }
+    }
+
+    /// `None` without Citus.
+    fn distribute(&self, table: &str) -> Option<String> {
+        let statement = format!("SELECT create_distributed_table('{table}', '{}');", self.data.shape.key[0]);
+        (!self.db.cluster().workers.is_empty()).then_some(statement)
     }
 
     fn deliver(&self, route: Route, content: Content) -> Result<String, String> {
@@ -105,9 +112,22 @@ impl<'a> Bench<'a> {
             Vec::from(shape.upserts("stage").map(|(name, upsert)| way(name, format!("ANALYZE stage; {upsert}"))))
         };
         match route {
-            Route::Csv => staged(&|name, upsert| {
-                Way::baseline(&format!("staged {name}"), format!("{create} {stage} {} {upsert}", copy("stage", path)))
-            }),
+            Route::Csv => {
+                let load = copy("stage", path);
+                let mut ways = staged(&|name, upsert| {
+                    Way::baseline(&format!("staged {name}"), format!("{create} {stage} {load} {upsert}"))
+                });
+                if let Some(distribute) = self.distribute("stage") {
+                    let stage = stage.replace("TEMP", "UNLOGGED") + &distribute;
+                    ways.extend(shape.upserts("stage").map(|(name, upsert)| {
+                        Way::baseline(
+                            &format!("on the workers, {name}"),
+                            format!("{create} {stage} {load} {upsert} DROP TABLE stage"),
+                        )
+                    }));
+                }
+                ways
+            }
             Route::Loader => staged(&|name, upsert| {
                 let steps = [format!("{create} {stage}"), copy("stage", path).replace("COPY", "\\copy"), upsert];
                 let psql = move |db: &Db| {
@@ -166,7 +186,7 @@ impl<'a> Bench<'a> {
         let create = self.target()?;
         let mut ways = vec![self.with_etl(route, &path).after(self.pipeline(&format!("'{path}'"), ""))];
         ways.extend(self.by_hand(route, &path, &create));
-        if route == Route::Csv {
+        if route == Route::Csv && self.distribute("leads").is_none() {
             let shape = &self.data.shape;
             let bare = format!("{} {} {}", shape.create_bare("leads"), copy("leads", &path), shape.add_indexes());
             let bare = Way::baseline("bare COPY, then key", format!("DROP TABLE IF EXISTS leads; {bare}"));

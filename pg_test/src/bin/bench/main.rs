@@ -148,8 +148,12 @@ fn main() -> ExitCode {
     let baselines = choices("BASELINE", "on", &["on", "off"])[0] == "on";
 
     let mut report = Report::default();
-    for settings in choices("SETTINGS", "tuned", &["tuned", "default"]) {
-        let cluster = Cluster::with_only(if settings == "tuned" { TUNED } else { &[] });
+    for settings in choices("SETTINGS", "tuned", &["tuned", "default", "citus"]) {
+        let cluster = match settings {
+            "tuned" => Cluster::with_only(TUNED),
+            "citus" => Cluster::with_citus(TUNED),
+            _ => Cluster::with_only(&[]),
+        };
         report.cluster(settings, &cluster.connect("postgres"));
         for (&row, &shape) in rows.iter().flat_map(|row| shapes.iter().map(move |shape| (row, shape))) {
             for prepare in jobs_of(row) {

@@ -93,13 +93,12 @@ struct Snapshot {
 impl Snapshot {
     fn of(db: Db) -> Snapshot {
         db.run("VACUUM ANALYZE");
+        db.cluster().close_database(db.name());
         Snapshot { cluster: db.cluster().clone(), name: db.name().into() }
     }
 
     fn copy(&self, name: &str) -> Db {
-        self.cluster
-            .connect("postgres")
-            .run(format!("CREATE DATABASE {name} TEMPLATE {} STRATEGY file_copy", self.name));
+        self.cluster.on_every_node(&format!("CREATE DATABASE {name} TEMPLATE {} STRATEGY file_copy", self.name));
         self.cluster.connect(name)
     }
 }
@@ -111,15 +110,14 @@ impl Drop for Snapshot {
 }
 
 fn discard(cluster: &Arc<Cluster>, name: &str) {
-    cluster.connect("postgres").run(format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)"));
+    cluster.on_every_node(&format!("DROP DATABASE IF EXISTS {name} WITH (FORCE)"));
 }
 
 /// An empty database for a job to prepare.
 pub fn blank(cluster: &Arc<Cluster>) -> Db {
     discard(cluster, "start");
-    cluster.connect("postgres").run("CREATE DATABASE start");
-    let db = cluster.connect("start");
-    db.run("CREATE EXTENSION pg_etl; CREATE EXTENSION pg_prewarm");
+    let db = cluster.create_database("start");
+    db.run("CREATE EXTENSION pg_prewarm");
     db
 }
 
@@ -162,8 +160,11 @@ pub fn best_baseline(ways: &[Way], figures: &[Figures]) -> Option<f64> {
 }
 
 fn time(db: &Db, work: &Work, figures: &mut Figures) -> Result<(), String> {
-    db.run("SELECT pg_prewarm(oid) FROM pg_class WHERE relkind IN ('r', 'i', 'm', 't') AND relpersistence = 'p'");
-    db.run("CHECKPOINT");
+    for node in db.cluster().workers.iter().chain([db.cluster()]).map(|node| node.connect(db.name())) {
+        node.run("SET citus.show_shards_for_app_name_prefixes = '*'");
+        node.run("SELECT pg_prewarm(oid) FROM pg_class WHERE relkind IN ('r', 'i', 'm', 't') AND relpersistence = 'p'");
+        node.run("CHECKPOINT");
+    }
     let session = matches!(work, Work::Sql(_)).then(|| db.connect());
     let wal_start = db.one("SELECT pg_current_wal_insert_lsn()");
     let done = AtomicBool::new(false);
