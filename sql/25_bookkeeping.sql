@@ -89,5 +89,6 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION etl._rewind IS 'Takes a pipeline''s memory back to before some runs.';
 
-CREATE FUNCTION etl._spool(number int) RETURNS SETOF record LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
-COMMENT ON FUNCTION etl._spool IS 'The rows that a statement of the current run takes to the workers of Citus.';
+CREATE FUNCTION etl._row_hash(seed bigint, value record) RETURNS bigint
+LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'etl_row_hash';
+COMMENT ON FUNCTION etl._row_hash IS 'A hash of a row as it is stored, by which the workers of Citus compare theirs.';

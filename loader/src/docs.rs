@@ -20,7 +20,8 @@ impl Docs {
         self.write(command).map_err(|error| Fault::Postgres(*b"58030").error(failed(error)))
     }
 
-    fn write(&self, mut command: Command) -> io::Result<()> {
+    fn write(&self, command: Command) -> io::Result<()> {
+        let mut command = command.disable_help_subcommand(true);
         let folder = |name| fs::create_dir_all(self.share.join(name)).map(|()| self.share.join(name));
         for (shell, place, file) in [
             (Shell::Bash, "bash-completion/completions", "etl-loader"),

@@ -39,7 +39,6 @@ pub fn dispatch(call: &mut Call) -> Reply {
             source(Source::Api(Arguments(common).rest().map_err(bare)?))
         }
         "upload" => upload::append(&given.take::<String>("name")?, call.bytes()?).map(Some),
-        "_spool" => call.emit_spool(given.take("number")?).map(|()| None),
         "_stage" => loaders::stage(given),
         "_loader_calls" => loaders::calls(given),
         "_loader_questions" => loaders::questions(given),

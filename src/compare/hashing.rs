@@ -52,6 +52,11 @@ impl KeyHasher {
         Some(Self { parts, hasher: RowHasher::random(layout.key.len()) })
     }
 
+    /// Whether two of these hash a key independently.
+    pub fn is_bytewise(&self) -> bool {
+        self.parts.iter().all(Option::is_none)
+    }
+
     /// `places` says where the key's columns are in `row`.
     #[inline]
     pub fn key(&self, row: &[Val], places: &[usize]) -> u64 {

@@ -3,6 +3,7 @@
 use chrono::TimeDelta;
 use etl_fetch::{Fault, Result};
 
+use super::probe::probe;
 use super::scope::Scope;
 use super::sieve::Sieve;
 use super::straight::{LEAST_ROWS, Straight};
@@ -211,7 +212,7 @@ impl Intake<'_> {
             );
         }
         let complete = scope.as_ref().filter(|_| !is_unsure && !self.history.was_empty);
-        let stored = match route {
+        let mut stored = match route {
             Route::Straight(_) => Stored::OfThisRun,
             _ if meets_no_stored_row || is_vacant => Stored::None,
             _ => Stored::Any,
@@ -234,6 +235,10 @@ impl Intake<'_> {
                     .with("incoming", &passed)
                     .with("present", &present);
                 missing = merge.places(&query);
+            }
+            (_, None) if stored == Stored::Any => {
+                changed = probe(merge, &mut passed);
+                stored = if changed.is_some() { Stored::None } else { stored };
             }
             (_, None) => {}
         }

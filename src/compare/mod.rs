@@ -7,16 +7,19 @@ mod guards;
 mod hashing;
 mod intake;
 mod partitions;
+mod probe;
 mod scope;
 mod sieve;
 mod straight;
+mod twins;
 mod verdicts;
 
 pub use guards::guard_deletes;
 pub use hashing::{KeyHasher, RowHasher, Seen};
 pub use intake::{Sifted, take};
 pub use scope::Scope;
-pub use verdicts::{Plan, Stored, has_repeats, hidden_by_policy, judge};
+pub use twins::find_older;
+pub use verdicts::{Plan, Stored, hidden_by_policy, judge};
 
 use crate::pg::{Spool, Sql, Val};
 use crate::run::Run;

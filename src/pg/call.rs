@@ -59,17 +59,6 @@ impl Call {
         }
     }
 
-    /// The result of `etl._spool`.
-    pub fn emit_spool(&mut self, number: usize) -> Result<()> {
-        // SAFETY: as in `emit`.
-        let columns = unsafe {
-            assert!((*(*self.info).flinfo).fn_retset);
-            super::types::columns_of((*(*self.info).resultinfo.cast::<pg_sys::ReturnSetInfo>()).setDesc)
-        };
-        let types: Vec<_> = columns.iter().map(|column| column.oid).collect();
-        super::shipped::read(number, &types, &mut super::infallible(|row| self.emit(row)))
-    }
-
     /// Whether this is a `CALL` that may commit.
     pub fn may_commit(&self) -> bool {
         // SAFETY: a context is a node, and its tag says which.
@@ -188,6 +177,7 @@ extern "C" fn pg_finfo_etl_call() -> &'static pg_sys::Pg_finfo_record {
 #[pg_guard]
 extern "C-unwind" fn _PG_init() {
     crate::settings::define();
+    super::shipped::install();
     // SAFETY: registers a function that needs no argument.
     unsafe { pg_sys::RegisterXactCallback(Some(at_end_of_transaction), ptr::null_mut()) }
 }

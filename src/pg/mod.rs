@@ -10,6 +10,7 @@ mod direct;
 mod error;
 mod held;
 mod memory;
+mod row_hash;
 mod session;
 mod shipped;
 mod spool;
@@ -23,7 +24,7 @@ mod worker;
 
 pub use call::Call;
 pub use detached::{Detached, Job, Will, run_detached, run_detached_in, transaction, wait_for_workers};
-pub use direct::{DirectInsert, DirectUpdate};
+pub use direct::{DirectInsert, DirectUpdate, LookUp};
 pub use error::{attempt, notice, storable, warn};
 pub use held::Held;
 pub use session::*;

@@ -1,47 +1,49 @@
-//! Spools for a statement that Citus plans. It runs the parts of a statement where they cannot be read by name, so the
-//! function `etl._spool` gives their rows.
+//! Citus runs the parts of a statement as statements of their own, and does not tell them of its spools. This does.
 
-use std::cell::RefCell;
+use std::cell::Cell;
+use std::ptr;
 
-use etl_fetch::{Fault, Result};
-use pgrx::pg_sys::{self, Oid};
-
-use super::{Column, RowSink, Spool, current_role};
+use pgrx::pg_guard;
+use pgrx::pg_sys::{self, QueryDesc, QueryEnvironment, ffi::pg_guard_ffi_boundary};
 
 thread_local! {
-    /// Those of the running statement, each with the role that runs it.
-    static OFFERED: RefCell<Vec<(*const Spool, Oid)>> = RefCell::default();
+    /// The spools of the running statement.
+    static OFFERED: Cell<*mut QueryEnvironment> = const { Cell::new(ptr::null_mut()) };
+    static OTHER_HOOK: Cell<pg_sys::ExecutorStart_hook_type> = const { Cell::new(None) };
 }
 
-/// The query for the rows of a statement's spool. Citus keeps a query on the coordinator only if it reads a local table.
-/// Types come without their domains, since a spooled row may leave any field NULL.
-pub(super) fn query(number: usize, spool: &Spool) -> String {
-    let define = |column: &Column| format!("{} {}", super::quote_if_needed(&column.name), column.base().type_name());
-    let columns: Vec<_> = spool.columns().iter().map(define).collect();
-    format!(
-        "SELECT * FROM etl._spool({number}) s({}) WHERE EXISTS (SELECT 1 FROM pg_catalog.pg_am)",
-        columns.join(", ")
-    )
+pub(super) fn install() {
+    // SAFETY: the library is loaded once, and the hook calls the one before it.
+    unsafe {
+        OTHER_HOOK.set(pg_sys::ExecutorStart_hook);
+        pg_sys::ExecutorStart_hook = Some(start);
+    }
 }
 
-pub(super) fn offering<'a, T>(spools: impl Iterator<Item = &'a Spool>, work: impl FnOnce() -> T) -> T {
-    struct Restore(Vec<(*const Spool, Oid)>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            OFFERED.set(std::mem::take(&mut self.0));
+/// A statement reads a spool only if it was parsed with one, so no other gains anything by this.
+#[pg_guard]
+unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: i32) {
+    // SAFETY: the executor gives a valid query, and what is on offer lasts as long as `offering`.
+    unsafe {
+        if (*query).queryEnv.is_null() {
+            (*query).queryEnv = OFFERED.get();
+        }
+        match OTHER_HOOK.get() {
+            Some(other) => pg_guard_ffi_boundary(|| other(query, flags)),
+            None => pg_sys::standard_ExecutorStart(query, flags),
         }
     }
-    let _outer = Restore(OFFERED.replace(spools.map(|spool| (&raw const *spool, current_role())).collect()));
-    work()
 }
 
-/// Gives the rows, if the sink takes just their `types`.
-pub(super) fn read(number: usize, types: &[pg_sys::Oid], sink: RowSink) -> Result<()> {
-    let offered = OFFERED.with_borrow(|spools| spools.get(number).filter(|(_, role)| *role == current_role()).copied());
-    // SAFETY: a spool is on offer only while `offering` borrows it.
-    let spool = offered.map(|(spool, _)| unsafe { &*spool });
-    match spool.filter(|spool| spool.columns().iter().map(|column| column.base().oid).eq(types.iter().copied())) {
-        Some(spool) => spool.each(sink),
-        None => Err(Fault::Denied.error("etl._spool is for pg_etl's own statements")),
+/// # Safety
+/// `spools` is null, or outlasts `work`.
+pub(super) unsafe fn offering<T>(spools: *mut QueryEnvironment, work: impl FnOnce() -> T) -> T {
+    struct Restore(*mut QueryEnvironment);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            OFFERED.set(self.0);
+        }
     }
+    let _outer = Restore(OFFERED.replace(spools));
+    work()
 }

@@ -14,7 +14,7 @@ use super::spool::read_slot;
 use super::types::columns_of;
 use super::value::c_string;
 use super::versions::attributes;
-use super::{Block, Column, RowSink, Spool, Val, infallible, oid, shipped};
+use super::{Block, Column, RowSink, Spool, Val, infallible, oid, quote_if_needed, shipped};
 
 /// Starts each statement, and so marks where in an error's context our own SQL begins.
 const MARK: &str = "/* pg_etl */ ";
@@ -38,7 +38,6 @@ pub struct Sql<'a> {
     spools: Vec<(&'a str, &'a Spool, u64)>,
     /// Each as `name AS (query)`.
     queries: Vec<String>,
-    is_shipped: bool,
     same_snapshot: bool,
     is_privileged: bool,
     is_fixed: bool,
@@ -51,7 +50,6 @@ pub fn sql<'a>(text: impl Into<String>) -> Sql<'a> {
         args: Vec::new(),
         spools: Vec::new(),
         queries: Vec::new(),
-        is_shipped: false,
         same_snapshot: false,
         is_privileged: false,
         is_fixed: false,
@@ -92,16 +90,23 @@ impl<'a> Sql<'a> {
         self
     }
 
-    /// For a statement that may read or write a table of Citus's. It has all its spools, and does not start with WITH.
+    /// For a statement that may join a table of Citus's. It has all its spools, and does not start with WITH.
     pub fn shipped(mut self, is_shipped: bool) -> Self {
-        let spools = self.spools.iter().enumerate().filter(|_| is_shipped);
-        let spools =
-            spools.map(|(at, (name, spool, _))| format!("{name} AS MATERIALIZED ({})", shipped::query(at, spool)));
-        let all: Vec<_> = spools.chain(self.queries.drain(..)).collect();
+        // A spooled row may leave any field NULL, whatever its domain says.
+        let plain =
+            |column: &Column| format!("{0}::{1} AS {0}", quote_if_needed(&column.name), column.base().type_name());
+        // Citus keeps a query on the coordinator, and sends its result, only if it reads a local table.
+        let sent = |(name, spool, _): &(&str, &Spool, u64)| {
+            let columns = spool.columns().iter().map(plain).collect::<Vec<_>>().join(", ");
+            format!(
+                "{name} AS MATERIALIZED (SELECT {columns} FROM {name} WHERE EXISTS (SELECT 1 FROM pg_catalog.pg_am))"
+            )
+        };
+        let all: Vec<_> = self.spools.iter().filter(|_| is_shipped).map(sent).chain(self.queries.drain(..)).collect();
         if !all.is_empty() {
             self.text = format!("WITH {} {}", all.join(", "), self.text);
         }
-        Self { is_shipped: self.is_shipped || is_shipped, ..self }
+        self
     }
 
     /// Sees what the calling statement sees. Without this, a statement in READ COMMITTED sees all that has committed.
@@ -220,6 +225,7 @@ impl<'a> Sql<'a> {
         // aborts, and a kept plan for good. The spools and values outlast it.
         let connected = || unsafe {
             pg_sys::SPI_connect();
+            let offered = pg_sys::create_queryEnv();
             for (name, spool, rows) in &self.spools {
                 let relation = pg_sys::palloc0(size_of::<pg_sys::EphemeralNamedRelationData>());
                 let relation = &mut *relation.cast::<pg_sys::EphemeralNamedRelationData>();
@@ -227,6 +233,7 @@ impl<'a> Sql<'a> {
                 (relation.md.tupdesc, relation.md.enrtuples, relation.reldata) =
                     (spool.desc, *rows as f64, spool.store.cast());
                 pg_sys::SPI_register_relation(relation);
+                pg_sys::register_ENR(offered, relation);
             }
             let params = pg_sys::makeParamList(types.len() as i32);
             for (at, param) in (*params).params.as_mut_slice(types.len()).iter_mut().enumerate() {
@@ -249,7 +256,6 @@ impl<'a> Sql<'a> {
             });
             // Citus crashes on an empty list.
             let params = if types.is_empty() { std::ptr::null_mut() } else { params };
-            let offered = self.spools.iter().filter(|_| self.is_shipped).map(|(_, spool, _)| *spool);
             let result = shipped::offering(offered, || work(plan, params));
             pg_sys::SPI_finish();
             result

@@ -83,6 +83,11 @@ impl Column {
         matches!(self.base().oid, oid::DATE | oid::TIMESTAMP | oid::TIMESTAMPTZ)
     }
 
+    /// Whether its values are in the order of their `Val::int`.
+    pub fn is_counted(&self) -> bool {
+        self.is_time() || matches!(self.base().oid, oid::INT2 | oid::INT4 | oid::INT8)
+    }
+
     /// Whether two values are equal only if they are stored alike.
     pub fn equals_bytewise(&self) -> bool {
         let base = self.base();

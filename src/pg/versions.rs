@@ -70,6 +70,23 @@ pub unsafe fn reindex(table: Oid) {
     };
 }
 
+/// # Safety
+/// Both relations are open, and the snapshot is registered.
+pub unsafe fn begin_index_scan(
+    table: pg_sys::Relation,
+    index: pg_sys::Relation,
+    snapshot: pg_sys::Snapshot,
+    keys: i32,
+) -> pg_sys::IndexScanDesc {
+    // SAFETY: the caller's promise.
+    unsafe {
+        by_version! {
+            "pg15" "pg16" "pg17" => pg_sys::index_beginscan(table, index, snapshot, keys, 0),
+            _ => pg_sys::index_beginscan(table, index, snapshot, ptr::null_mut(), keys, 0),
+        }
+    }
+}
+
 pub fn find_setting(name: &CStr) -> Option<&'static pg_sys::config_generic> {
     // SAFETY: the list is as long as it says, and a built-in setting is never freed.
     unsafe {

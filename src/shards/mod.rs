@@ -12,8 +12,9 @@ use std::collections::BTreeMap;
 use etl_fetch::Result;
 
 use crate::compare::Merge;
-use crate::pg::{self, Column, RowSink, Spool, Sql, Val, oid, sql};
+use crate::pg::{self, Column, RowSink, Spool, Sql, oid, sql};
 use crate::statements::{self, Shards, list, quoted};
+use crate::target::Layout;
 pub use sift::sift;
 use stage::Stage;
 
@@ -33,7 +34,7 @@ pub fn on_workers(
 ) -> Result<u64> {
     let Merge { table, layout, .. } = merge;
     if rows.len() >= LEAST_STAGED || !by_key {
-        return Stage::with(merge, &[rows], |stage| stage.read_by(statement(None)).each(sink));
+        return Stage::with(merge, rows, |stage| stage.read_by(statement(None)).each(sink));
     }
     let at = layout.distribution.expect("checked by the layout");
     let (column, value, mut groups) = (layout.fields[at].column.base(), statements::incoming(at), BTreeMap::new());
@@ -56,6 +57,13 @@ pub fn on_workers(
     groups.values().map(&mut run).sum()
 }
 
+/// A spool for the key, or else the distribution column, and then `more`. Gives the places of those fields too.
+fn key_spool(layout: &Layout, more: &[Column]) -> (Spool, Vec<usize>) {
+    let key = if layout.key.is_empty() { layout.distribution.as_slice() } else { &layout.key };
+    let (spooled, key) = (layout.spooled(), key.to_vec());
+    (Spool::new(&key.iter().map(|&at| &spooled[at]).chain(more).cloned().collect::<Vec<_>>()), key)
+}
+
 /// The stored rows as a statement on the coordinator reads them: the table itself, or a copy of rows from the workers.
 pub struct StoredRows {
     /// With the columns `ctid` and `tableoid`.
@@ -76,11 +84,8 @@ impl StoredRows {
         let Some(wanted) = wanted else {
             return Ok(Self { sql: "copied".into(), copy: Some(sql(all).spool(&columns)) });
         };
-        let (mut keys, mut copy) = (layout.spool(), Spool::new(&columns));
-        wanted.for_each(|row| {
-            let only_key = |(at, val): (usize, &_)| if layout.key.contains(&at) { *val } else { Val::NULL };
-            keys.push(&row.iter().enumerate().map(only_key).collect::<Vec<_>>())
-        });
+        let ((mut keys, key), mut copy) = (key_spool(layout, &[]), Spool::new(&columns));
+        wanted.for_each(|row| keys.push(&key.iter().map(|&at| row[at]).collect::<Vec<_>>()));
         let has_key = format!("EXISTS (SELECT 1 FROM incoming i WHERE {})", statements::same_key_on_shard("t", layout));
         let select = |shards: Shards| {
             let among = shards.map(|among| format!("AND {}", among("t"))).unwrap_or_default();

@@ -10,10 +10,10 @@ use crate::statements::{self, list};
 pub struct Stage(String);
 
 impl Stage {
-    pub fn with<T>(merge: Merge, spools: &[&Spool], work: impl FnOnce(&Stage) -> Result<T>) -> Result<T> {
+    pub fn with<T>(merge: Merge, rows: &Spool, work: impl FnOnce(&Stage) -> Result<T>) -> Result<T> {
         let Merge { run, table, layout, .. } = merge;
         let name = TableName { name: format!("_pg_etl_stage_{}", run.id), ..table.table_name() };
-        let (name, columns) = (statements::qualified(&name), layout.spooled());
+        let (name, columns) = (statements::qualified(&name), rows.columns());
         if !sql("SELECT has_schema_privilege($1, 'CREATE')").fixed().arg(table.table_name().schema).value::<bool>() {
             return Err(no_room(merge));
         }
@@ -23,11 +23,9 @@ impl Stage {
         };
         sql(format!("CREATE UNLOGGED TABLE {name} ({})", list(columns.iter().map(collated), ", "))).run();
         let distribute = sql("SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)").fixed();
-        let by = &columns[layout.distribution.expect("checked by the layout")].name;
+        let by = format!("c{}", layout.distribution.expect("checked by the layout"));
         distribute.arg(&name).arg(by).arg(&table.sql).run();
-        for rows in spools.iter().filter(|rows| !rows.is_empty()) {
-            sql(format!("INSERT INTO {name} SELECT * FROM incoming")).with("incoming", rows).shipped(true).run();
-        }
+        sql(format!("INSERT INTO {name} SELECT * FROM incoming")).with("incoming", rows).run();
         let stage = Stage(name);
         let result = work(&stage)?;
         sql(format!("DROP TABLE {}", stage.0)).run();

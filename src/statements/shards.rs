@@ -17,48 +17,46 @@ pub fn same_key_on_shard(row: &str, layout: &Layout) -> String {
     list(layout.key.iter().map(same), " AND ")
 }
 
-/// The `_number` of each incoming row that may differ from what is stored. With `missing`, also a NULL and the place of each
-/// stored row under `condition` that no incoming row matches. Without a key, rows that are alike pair off one to one.
-pub fn differences(table: &Table, layout: &Layout, condition: &str, has_repeats: bool, missing: bool) -> String {
+/// The `_number` of each incoming row that may differ from what is stored, by the hashes that it has with these `seeds`. With
+/// `missing`, also a NULL and the place of each stored row under `condition` that no incoming row matches. Without a key, rows
+/// that are alike pair off one to one.
+pub fn differences(
+    table: &Table,
+    layout: &Layout,
+    condition: &str,
+    seeds: [i64; 2],
+    has_repeats: bool,
+    missing: bool,
+) -> String {
     let at = layout.distribution.expect("a distributed table");
     let (ours, theirs, column) = (incoming(at), stored(layout, at), &layout.fields[at].column);
-    let base = |at: usize| format!("{}::{}", stored(layout, at), layout.fields[at].column.base().type_name());
-    let row =
-        |value: &dyn Fn(usize) -> String| format!("ROW({})", list(layout.compared().into_iter().map(value), ", "));
-    let (mut for_incoming, mut for_stored, mut same) = (String::new(), String::new(), Vec::new());
-    let on = if layout.key.is_empty() {
-        let paired = |by: &str, row: String| {
-            let image = format!("{row}::text COLLATE \"C\"");
-            format!(", {image} AS _etl_image, row_number() OVER (PARTITION BY {by}, {image}) AS _etl_copy")
-        };
-        (for_incoming, for_stored) = (paired(&ours, row(&incoming)), paired(&theirs, row(&base)));
-        format!(
-            "{} AND t._etl_image = i._etl_image AND t._etl_copy = i._etl_copy",
+    let values = list(layout.compared().into_iter().map(|at| stored(layout, at)), ", ");
+    let [hash, second_hash] = seeds.map(|seed| format!("etl._row_hash({seed}, ROW({values}))"));
+    let (for_incoming, for_stored, on, same) = if layout.key.is_empty() {
+        (
+            format!("row_number() OVER (PARTITION BY {ours}, i._hash, i._second_hash)"),
+            format!(
+                "{theirs}, {second_hash} AS _etl_second_hash,
+                 row_number() OVER (PARTITION BY {theirs}, {hash}, {second_hash}) AS _etl_copy"
+            ),
             compared(&theirs, "=", &ours, column)
+                + " AND (t._etl_hash, t._etl_second_hash, t._etl_copy) = (i._hash, i._second_hash, i._copy)",
+            "",
         )
     } else {
-        // A row that lacks a column is not what would be stored.
-        same.push(format!("{} AND record_image_eq({}, {})", !layout.is_mixed(), row(&base), row(&incoming)));
-        same.extend(layout.marker.map(|at| format!("{} IS NOT TRUE", incoming(at))));
-        if has_repeats {
-            let part = |&at: &usize| key_expression(&incoming(at), &layout.fields[at].column, layout.key_match);
-            for_incoming =
-                format!(", count(*) OVER (PARTITION BY {}) AS _etl_rows", list(layout.key.iter().map(part), ", "));
-            same.push("i._etl_rows = 1".into());
-        }
-        same_key_on_shard("t", layout)
+        let part = |&at: &usize| key_expression(&incoming(at), &layout.fields[at].column, layout.key_match);
+        let rows = format!("count(*) OVER (PARTITION BY {})", list(layout.key.iter().map(part), ", "));
+        let key = list(layout.key.iter().map(|&at| stored(layout, at)), ", ");
+        (if has_repeats { rows } else { "1".into() }, key, same_key_on_shard("t", layout), "AND i._copy = 1")
     };
-    let values = list(layout.compared().into_iter().map(|at| stored(layout, at)), ", ");
     format!(
-        "SELECT i._number, t._etl_tid, t._etl_table, t.{}
-         FROM (SELECT i.*{for_incoming} FROM incoming i) i {} JOIN (
-             SELECT t.ctid AS _etl_tid, {} AS _etl_table, {values}{for_stored} FROM {} t WHERE {}) t ON {on}
-         WHERE {ours} IS NULL OR i._number IS NOT NULL AND NOT (t._etl_tid IS NOT NULL{})",
-        quoted(&column.name),
+        "SELECT i._number, t._etl_tid, t._etl_table, {theirs}
+         FROM (SELECT i.*, {for_incoming} AS _copy FROM incoming i) i {} JOIN (
+             SELECT t.ctid AS _etl_tid, {} AS _etl_table, {hash} AS _etl_hash, {for_stored} FROM {} t WHERE {}) t ON {on}
+         WHERE {ours} IS NULL OR i._number IS NOT NULL AND (t._etl_hash = i._hash {same}) IS NOT TRUE",
         if missing { "FULL" } else { "LEFT" },
         table_of("t", layout),
         table.sql,
         live(layout, condition),
-        list(same.iter().map(|same| format!(" AND {same}")), ""),
     )
 }

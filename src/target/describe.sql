@@ -23,7 +23,8 @@ SELECT c.oid::int8, format('%I.%I', n.nspname, c.relname) AS sql, c.relname AS n
                    END) ORDER BY attnum), '[]')
         FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns,
        (SELECT coalesce(json_agg(json_build_object(
-                   'is_primary', indisprimary,
+                   'oid', indexrelid::int8, 'is_primary', indisprimary,
+                   'is_searchable', NOT indcheckxmin AND (SELECT relam = 403 FROM pg_class WHERE oid = indexrelid),
                    'parts', ARRAY(SELECT pg_get_indexdef(indexrelid, k, false) FROM generate_series(1, indnkeyatts) k),
                    'numbers', (indkey::int2[])[0:indnkeyatts - 1])), '[]')
         FROM pg_index WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL) AS unique_indexes

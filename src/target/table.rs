@@ -75,7 +75,10 @@ impl From<Attribute> for Stored {
 
 #[derive(Clone, Deserialize)]
 pub struct UniqueIndex {
+    pub oid: u32,
     is_primary: bool,
+    /// A B-tree that every snapshot may use.
+    pub is_searchable: bool,
     /// Each column or expression, as SQL.
     pub parts: Vec<String>,
     /// 0 for an expression.

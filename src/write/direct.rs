@@ -4,7 +4,7 @@ use etl_fetch::Result;
 
 use crate::compare::Merge;
 use crate::history::{Change, History, Recorder};
-use crate::pg::{DirectInsert, DirectUpdate, RowSink, Spool, Val, oid, recycle};
+use crate::pg::{DirectInsert, DirectUpdate, RowSink, Spool, Val, recycle};
 use crate::settings;
 use crate::spec::Mode;
 
@@ -24,12 +24,8 @@ pub fn insert(Merge { table, .. }: Merge, numbers: &[i16], rows: &Spool, record:
 /// Whether a row that differs from the stored one is to replace it, unless `order_by` says no, and UPDATE would do
 /// nothing else.
 pub fn can_update_directly(Merge { run, table, layout, .. }: Merge) -> bool {
-    let is_counted = |at: usize| {
-        let column = &layout.fields[at].column;
-        column.is_time() || matches!(column.base().oid, oid::INT2 | oid::INT4 | oid::INT8)
-    };
     let replaces = layout.mode != Mode::InsertNew
-        && layout.order.is_none_or(is_counted)
+        && layout.order.is_none_or(|at| layout.fields[at].column.is_counted())
         && run.parts.iter().all(|part| part.late_after.is_none());
     settings::fast_paths() && replaces && table.is_plain && table.may_update && layout.numbers().is_some()
 }

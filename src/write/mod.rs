@@ -32,7 +32,7 @@ pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
         let deleted = writer.write_all(Change::Delete, &plan.deletes)?;
         let mut updated = writer.update_all(&plan.updates)?;
         if let Some(changed) = changed.take().filter(|changed| !changed.is_empty()) {
-            // Only hashes have judged these, so SQL judges what is in doubt.
+            // Only a shortcut has judged these, so SQL judges what is in doubt.
             let doubtful = direct::update(merge, history, &changed)?;
             doubtful.for_each(|row| writer.left.push(&row[..merge.layout.follows_same()]));
             updated += changed.len() - doubtful.len();
@@ -119,7 +119,7 @@ impl<'a> Writer<'a> {
         let mut insert = |returning: bool| {
             history.record(Change::Insert, |record| {
                 let statement = sql(statements::insert(table, layout, returning)).with("incoming", rows);
-                count = statement.shipped(table.distribution.is_some()).each(record)?;
+                count = statement.each(record)?;
                 let Some(whole) = whole.as_ref().filter(|_| history.is_on() && !returning) else { return Ok(()) };
                 let mut spare = Vec::new();
                 rows.each(&mut |row| {

@@ -93,7 +93,12 @@ fn thousands_of_runs_leave_a_connection_as_it_was() {
     let (warm_up, cycles) = (10, variable("RUNS", 200) / 10);
     (0..warm_up).for_each(cycle);
     let before = usage(&s);
-    (warm_up..warm_up + cycles).for_each(cycle);
+    for number in 1..=cycles {
+        cycle(warm_up + number);
+        if number % 100 == 0 {
+            println!("After {} more: {:?}", number * 10, usage(&s));
+        }
+    }
     let after = usage(&s);
     println!("After {} runs: {before:?}\nAfter {} more: {after:?}", warm_up * 10, cycles * 10);
     assert!(after.contexts_kb < before.contexts_kb + 256);

@@ -240,3 +240,46 @@ fn loose_keys_agree() {
 fn inserts_of_new_keys_agree() {
     random_loads_agree(8, "int PRIMARY KEY", "mode => 'insert_new'");
 }
+
+#[test]
+fn deduplicate_keeps_the_same_rows_whatever_the_ties() {
+    for (seed, key) in ["int", "text", "numeric"].into_iter().enumerate() {
+        let mut rng = Rng::with_seed(seed as u64);
+        let mut value = |most: u32| if rng.u8(..20) == 0 { "NULL".into() } else { rng.u32(..most).to_string() };
+        let rows: Vec<_> = (0..3000).map(|_| format!("({}, {}, {})", value(2000), value(4), value(3))).collect();
+        let setup = format!("CREATE TABLE t (id {key}, at int, v int); INSERT INTO t VALUES {}", rows.join(", "));
+        let [fast, slow] = ["on", "off"].map(|fast| {
+            let s = Story::new(&format!("{setup}; SET etl.fast_paths = {fast}"));
+            s.run("SELECT etl.deduplicate('t', '{id}', 'at')");
+            assert_eq!(
+                s.count("t WHERE id IS NOT NULL"),
+                s.count("(SELECT DISTINCT id FROM t WHERE id IS NOT NULL) r")
+            );
+            s.t()
+        });
+        assert_eq!(fast, slow, "for a key of type {key}");
+    }
+}
+
+#[test]
+fn a_few_rows_into_a_large_table_end_alike() {
+    let table = "CREATE TABLE t (gone int, shop varchar, id int, v text, at int, UNIQUE (id, shop)); ALTER TABLE t DROP gone; \
+                 INSERT INTO t SELECT 's' || n % 3, n / 3, repeat('v', n % 2 * 3000), n % 3 FROM generate_series(0, 2999) n; ANALYZE t";
+    for (seed, order) in ["", ", order_by => 'at'"].into_iter().enumerate() {
+        let (twins, mut rng) = (twins(table, &format!("key => '{{shop,id}}'{order}")), Rng::with_seed(seed as u64));
+        for _ in 0..30 {
+            let mut line = || {
+                format!(
+                    "s{},{},{},{}\n",
+                    rng.u8(..3),
+                    rng.u32(970..1030),
+                    "v".repeat(rng.usize(..2) * 3000),
+                    rng.u8(..3)
+                )
+            };
+            let file: String = ["shop,id,v,at\n".into()].into_iter().chain((0..8).map(|_| line())).collect();
+            let [fast, slow] = twins.each_ref().map(|s| (s.put(&file).reload(), s.state()[0].clone()));
+            assert_eq!(fast, slow);
+        }
+    }
+}

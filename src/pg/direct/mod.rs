@@ -1,10 +1,11 @@
-//! Writing to a plain heap table without the planner and executor.
+//! Searching and writing a plain heap table without the planner and executor.
 //!
 //! Defaults, generated columns, constraints and indexes apply as they do in SQL. Nothing here knows of rights, triggers,
 //! rules, row security or partitions: the caller has ruled those out.
 
 mod indexes;
 mod insert;
+mod look_up;
 mod update;
 
 use std::cell::Cell;
@@ -15,6 +16,7 @@ use pgrx::pg_sys::{self, Oid, TupleTableSlot, ffi::pg_guard_ffi_boundary};
 use super::memory::Memory;
 use super::versions::{self, attributes};
 pub use insert::DirectInsert;
+pub use look_up::LookUp;
 pub use update::DirectUpdate;
 
 unsafe extern "C-unwind" {

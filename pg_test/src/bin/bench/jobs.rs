@@ -118,10 +118,12 @@ impl<'a> Bench<'a> {
                     Way::baseline(&format!("staged {name}"), format!("{create} {stage} {load} {upsert}"))
                 });
                 if let Some(distribute) = self.distribute("stage") {
+                    // Citus cannot merge from a local table.
+                    ways.retain(|way| !way.name.ends_with("MERGE"));
                     let stage = stage.replace("TEMP", "UNLOGGED") + &distribute;
                     ways.extend(shape.upserts("stage").map(|(name, upsert)| {
                         Way::baseline(
-                            &format!("on the workers, {name}"),
+                            &format!("sharded {name}"),
                             format!("{create} {stage} {load} {upsert} DROP TABLE stage"),
                         )
                     }));
