@@ -34,7 +34,8 @@ pub fn on_workers(
 ) -> Result<u64> {
     let Merge { table, layout, .. } = merge;
     if rows.len() >= LEAST_STAGED || !by_key {
-        return Stage::with(merge, rows, |stage| stage.read_by(statement(None)).each(sink));
+        let statement = statement(by_key.then_some(&|_| "true".into()));
+        return Stage::with(merge, rows, |stage| stage.read_by(statement).each(sink));
     }
     let at = layout.distribution.expect("checked by the layout");
     let (column, value, mut groups) = (layout.fields[at].column.base(), statements::incoming(at), BTreeMap::new());
@@ -45,16 +46,31 @@ pub fn on_workers(
         let group = row[rows.columns().len()].int();
         groups.entry(group).or_insert_with(|| Spool::new(rows.columns())).push(row)
     });
+    // The workers are to look each row up. So they are made to expect few, and kept from searching the index for all values.
+    let seldom = if layout.null_keys { String::new() } else { format!(" AND num_nulls({value}) = 0") };
     let mut run = |rows: &Spool| {
         // Citus chooses shards by constants only.
-        let values = format!("SELECT quote_literal(array_agg(DISTINCT {value})) FROM incoming i");
-        let values =
-            format!("ANY ({}::{}[])", sql(values).with("incoming", rows).value::<String>(), column.type_name());
-        let among =
-            |name: &str| statements::compared(&format!("{name}.{}", quoted(&column.name)), "=", &values, &column);
+        let constants =
+            format!("SELECT quote_literal(array_agg({value})), quote_literal(min({value}::text)) FROM incoming i");
+        let (mut all, mut one): (String, String) = Default::default();
+        sql(constants).with("incoming", rows).for_each(|row| {
+            (all, one) =
+                (row[0].text().unwrap_or_default().into_owned(), row[1].text().unwrap_or_default().into_owned())
+        });
+        let of_type = Column { typmod: -1, ..column.clone() }.type_name();
+        let among = |name: &str| {
+            let is =
+                |values: &str| statements::compared(&format!("{name}.{}", quoted(&column.name)), "=", values, &column);
+            format!("({} OR {}){seldom}", is(&format!("ANY ({all}::{of_type}[])")), is(&format!("{one}::{of_type}")))
+        };
         statement(Some(&among)).with("incoming", rows).shipped(true).each(sink)
     };
-    groups.values().map(&mut run).sum()
+    frugally(|| groups.values().map(&mut run).sum())
+}
+
+/// With one connection to each worker. Another takes longer to start than a small job takes.
+pub fn frugally<T>(work: impl FnOnce() -> T) -> T {
+    pg::with_settings(&[(c"citus.max_adaptive_executor_pool_size", "1")], work)
 }
 
 /// A spool for the key, or else the distribution column, and then `more`. Gives the places of those fields too.
@@ -86,10 +102,9 @@ impl StoredRows {
         };
         let ((mut keys, key), mut copy) = (key_spool(layout, &[]), Spool::new(&columns));
         wanted.for_each(|row| keys.push(&key.iter().map(|&at| row[at]).collect::<Vec<_>>()));
-        let has_key = format!("EXISTS (SELECT 1 FROM incoming i WHERE {})", statements::same_key_on_shard("t", layout));
         let select = |shards: Shards| {
-            let among = shards.map(|among| format!("AND {}", among("t"))).unwrap_or_default();
-            sql(format!("{all} WHERE {has_key} {among}")).giving(&columns)
+            let (same_key, among) = (statements::same_key_on_shard("t", layout), shards.expect("by key")("t"));
+            sql(format!("{all} WHERE EXISTS (SELECT 1 FROM incoming i WHERE {same_key} AND {among})")).giving(&columns)
         };
         on_workers(merge, &keys, true, select, &mut pg::infallible(|row| copy.push(row)))?;
         Ok(Self { sql: "copied".into(), copy: Some(copy) })

@@ -62,7 +62,7 @@ pub fn key_text(layout: &Layout) -> String {
 }
 
 /// Whether `value` says that a row is older than one with `than`. NULL is the oldest of all.
-fn is_older(value: &str, than: &str, column: &Column) -> String {
+pub(super) fn is_older(value: &str, than: &str, column: &Column) -> String {
     format!("coalesce({}, {value} IS NULL AND {than} IS NOT NULL)", compared(value, "<", than, column))
 }
 

@@ -1,6 +1,6 @@
 //! The statements that only a distributed table needs. Each join has its distribution column, so that it runs on the workers.
 
-use super::{compared, incoming, key_expression, list, live, quoted, stored, table_of};
+use super::{compared, incoming, is_older, key_expression, list, live, quoted, stored, table_of};
 use crate::target::{Layout, Table};
 
 /// Whether `i` and the stored `row` have the same key.
@@ -15,6 +15,17 @@ pub fn same_key_on_shard(row: &str, layout: &Layout) -> String {
         }
     };
     list(layout.key.iter().map(same), " AND ")
+}
+
+/// Whether `i` differs from `t`, and is not stale.
+pub fn replaces(layout: &Layout) -> String {
+    let row = |value: &dyn Fn(usize) -> String| {
+        let plain = |at: usize| format!("{}::{}", value(at), layout.fields[at].column.base().type_name());
+        format!("ROW({})", list(layout.compared().into_iter().map(plain), ", "))
+    };
+    let is_stale = layout.order.map(|at| is_older(&incoming(at), &stored(layout, at), &layout.fields[at].column));
+    let is_same = format!("record_image_eq({}, {})", row(&|at| stored(layout, at)), row(&incoming));
+    format!("NOT ({is_same} OR {})", is_stale.unwrap_or("false".into()))
 }
 
 /// The `_number` of each incoming row that may differ from what is stored, by the hashes that it has with these `seeds`. With

@@ -1,24 +1,28 @@
 //! The statements of the write step. With `images`, each returns the whole row before and after. One that finds
 //! rows by their place puts the `_number` first.
 
-use super::{compared, incoming, list, quoted, same_key_on_shard, table_of};
+use super::{compared, incoming, list, quoted, replaces, same_key_on_shard, table_of};
 use crate::target::{Layout, Role, Table};
 
 /// For a distributed table whose rows are found by key: gives a condition on the table, under the name that it is given, which
 /// keeps the statement from other shards.
 pub type Shards<'a> = Option<&'a dyn Fn(&str) -> String>;
 
-/// Whether the stored `row` is the one that `i` was compared with.
+/// Whether the stored `row` is the one that `i` was compared with. By key, it may also be one that an `i` with no place replaces.
 fn is_at_place(row: &str, layout: &Layout, shards: Shards) -> String {
-    let on_shard = layout.distribution.map(|at| {
-        let column = &layout.fields[at].column;
-        format!(" AND {}", compared(&format!("{row}.{}", quoted(&column.name)), "=", &incoming(at), column))
-    });
-    let found = match shards {
-        Some(among) => format!("{} AND {}", same_key_on_shard(row, layout), among(row)),
-        None => format!("{row}.ctid = i._tid{}", on_shard.unwrap_or_default()),
+    let is_compared = format!("{} = i._table", table_of(row, layout));
+    let Some(among) = shards else {
+        let on_shard = layout.distribution.map(|at| {
+            let column = &layout.fields[at].column;
+            format!(" AND {}", compared(&format!("{row}.{}", quoted(&column.name)), "=", &incoming(at), column))
+        });
+        return format!("{row}.ctid = i._tid AND {is_compared}{}", on_shard.unwrap_or_default());
     };
-    format!("{found} AND {} = i._table", table_of(row, layout))
+    let found = format!("{} AND {}", same_key_on_shard(row, layout), among(row));
+    match row {
+        "t" => format!("{found} AND coalesce({is_compared}, {})", replaces(layout)),
+        _ => found,
+    }
 }
 
 pub fn insert(table: &Table, layout: &Layout, images: bool) -> String {

@@ -230,6 +230,7 @@ impl Table {
 
     /// `false` where the role cannot tell.
     pub fn is_empty(&self) -> bool {
-        self.is_open() && sql(format!("SELECT 1 FROM {} LIMIT 1", self.sql)).run() == 0
+        let is_empty = || sql(format!("SELECT 1 FROM {} LIMIT 1", self.sql)).run() == 0;
+        self.is_open() && if self.distribution.is_some() { crate::shards::frugally(is_empty) } else { is_empty() }
     }
 }

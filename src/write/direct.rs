@@ -21,13 +21,17 @@ pub fn insert(Merge { table, .. }: Merge, numbers: &[i16], rows: &Spool, record:
     Ok(())
 }
 
-/// Whether a row that differs from the stored one is to replace it, unless `order_by` says no, and UPDATE would do
-/// nothing else.
-pub fn can_update_directly(Merge { run, table, layout, .. }: Merge) -> bool {
-    let replaces = layout.mode != Mode::InsertNew
-        && layout.order.is_none_or(|at| layout.fields[at].column.is_counted())
-        && run.parts.iter().all(|part| part.late_after.is_none());
-    settings::fast_paths() && replaces && table.is_plain && table.may_update && layout.numbers().is_some()
+/// Whether a whole row that differs from the stored one is to replace it, unless `order_by` says no.
+pub fn differences_decide(Merge { run, layout, .. }: Merge) -> bool {
+    let is_in_turn = run.parts.iter().all(|part| part.late_after.is_none());
+    settings::fast_paths() && layout.mode != Mode::InsertNew && is_in_turn && layout.numbers().is_some()
+}
+
+/// Whether, besides, UPDATE would do nothing but store it.
+pub fn can_update_directly(merge: Merge) -> bool {
+    let Merge { table, layout, .. } = merge;
+    let is_counted = layout.order.is_none_or(|at| layout.fields[at].column.is_counted());
+    differences_decide(merge) && is_counted && table.is_plain && table.may_update
 }
 
 pub struct Updater<'a> {

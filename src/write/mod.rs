@@ -19,9 +19,10 @@ const MOST_ROUNDS: u32 = 50;
 
 pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
     let Sifted { passed, mut changed, missing, scope, stored } = sifted;
+    let mut writer = Writer::new(merge, history);
+    let passed = if stored == Stored::Any { writer.update_unjudged(passed)? } else { passed };
     let mut plan = compare::judge(merge, passed, true, stored)?;
     compare::guard_deletes(merge, &plan, missing.len(), &scope)?;
-    let mut writer = Writer::new(merge, history);
     let deleted = writer.apply(Change::Delete, &missing)?.count;
     if deleted < missing.len() && merge.table.has_row_security {
         return Err(compare::hidden_by_policy(merge));
@@ -104,6 +105,24 @@ impl<'a> Writer<'a> {
             Ok(())
         })?;
         Ok(written)
+    }
+
+    /// The workers of Citus compare and update in one statement, which saves a trip. Gives the rows that are left.
+    fn update_unjudged(&self, rows: Spool) -> Result<Spool> {
+        let Merge { run, layout, .. } = self.merge;
+        let is_by_key = layout.distribution.is_some_and(|at| layout.key.contains(&at));
+        let is_simple = direct::differences_decide(self.merge) && layout.with_role(Role::SoftDelete).is_none();
+        if !(is_by_key && is_simple) || compare::has_repeats(self.merge, &rows) {
+            return Ok(rows);
+        }
+        match self.apply(Change::Update, &rows) {
+            Err(error) if error.fault.is_about_a_row() => Ok(rows),
+            Err(error) => Err(error),
+            Ok(Written { count, numbers }) => {
+                run.count(|counts| counts.updated += count);
+                rows.filter(|row| Ok(!numbers.contains(layout.number(row))))
+            }
+        }
     }
 
     fn insert(&self, rows: &Spool) -> Result<u64> {

@@ -165,6 +165,7 @@ fn main() -> ExitCode {
                     match prepare(Bench::new(&cluster, &data)) {
                         Err(why) => report.unprepared(&label, &why),
                         Ok(mut job) => {
+                            job.goal = if settings == "citus" { Some(1.0) } else { job.goal };
                             job.ways.retain(|way| baselines || way.side == Side::Ours);
                             println!("\nRow {label}: {}", job.title);
                             let figures = measure(job.start, &job.ways, job.result, repeats);
