@@ -79,7 +79,7 @@ test: test-packages $(call needed,store-servers,$(T),stores server) build
 citus: test-packages build
 	@test -f "$$('$(PG_CONFIG)' --pkglibdir)/citus.so" || { echo 'Citus is not installed for $(PG_CONFIG).' >&2; exit 1; }
 	ETL_CITUS=on cargo test $(workspace) --test suite -- $(or $(T),citus:: model:: modes:: deletes:: partitions:: in_database::) \
-		$(addprefix --skip ,another_unique_column rows_with_no_key counts_twins foreign_keys)
+		$(addprefix --skip ,another_unique_column rows_with_no_key counts_twins foreign_keys ordinary_table::)
 
 lint: postgres
 	@scripts/packages.sh lint

@@ -5,6 +5,7 @@ use etl_fetch::{Fault, Result};
 use super::{KeyHasher, Merge, Seen};
 use crate::catalog::tombstones;
 use crate::pg::{Column, Spool, oid, sql};
+use crate::settings;
 use crate::shards::StoredRows;
 use crate::statements::{self, Comparison, Verdict};
 
@@ -56,7 +57,7 @@ pub fn judge(merge: Merge, rows: Spool, is_first: bool, stored: Stored) -> Resul
         has_tombstones: buried.is_some(),
         is_first_load,
     };
-    let is_all_new = is_first && stored == Stored::None && !how.has_repeats && !how.has_tombstones;
+    let is_all_new = settings::fast_paths() && is_first && stored == Stored::None && !how.has_repeats && !how.has_tombstones;
     if is_all_new && !layout.is_mixed() && layout.marker.is_none() {
         return Ok(Plan { inserts: rows, ..plan });
     }
