@@ -57,7 +57,8 @@ pub fn judge(merge: Merge, rows: Spool, is_first: bool, stored: Stored) -> Resul
         has_tombstones: buried.is_some(),
         is_first_load,
     };
-    let is_all_new = settings::fast_paths() && is_first && stored == Stored::None && !how.has_repeats && !how.has_tombstones;
+    let is_all_new =
+        settings::fast_paths() && is_first && stored == Stored::None && !how.has_repeats && !how.has_tombstones;
     if is_all_new && !layout.is_mixed() && layout.marker.is_none() {
         return Ok(Plan { inserts: rows, ..plan });
     }

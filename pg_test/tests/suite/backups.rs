@@ -58,7 +58,11 @@ fn shown(db: &Db) -> Vec<Vec<String>> {
 
 impl Estate {
     fn new() -> Estate {
-        let (cluster, remote) = (Cluster::start(&[]), other_cluster().bare_database());
+        Estate::on(Cluster::start(&[]))
+    }
+
+    fn on(cluster: Arc<Cluster>) -> Estate {
+        let remote = other_cluster().bare_database();
         cluster.connect("postgres").run("CREATE DATABASE shop");
         let (db, folder) = (cluster.connect("shop"), cluster.folder());
         // No transaction id here means the same as on a new cluster.
@@ -201,9 +205,17 @@ fn a_promoted_standby_keeps_everything() {
     });
 }
 
+/// From this same server, or from that of `OLD_PG_CONFIG` with the build in the folder `OLD_BUILD`.
 #[test]
 fn pg_upgrade_keeps_everything() {
-    let (estate, new) = (Estate::new(), Cluster::start(&[]));
+    let given = |(ours, theirs)| Some((theirs, std::env::var(ours).ok()?));
+    let older: Vec<_> =
+        [("OLD_PG_CONFIG", "PG_CONFIG"), ("OLD_BUILD", "ETL_BUILD")].into_iter().filter_map(given).collect();
+    let older: Vec<_> = older.iter().map(|(name, value)| (*name, value.as_str())).collect();
+    let (estate, new) = (Estate::on(Cluster::in_environment(&["fsync=off"], &older)), Cluster::start(&[]));
+    if estate.db.one("SHOW data_checksums") != new.connect("postgres").one("SHOW data_checksums") {
+        new.restart("fast", || drop(succeed(new.as_owner("pg_checksums").args(["--disable", "data"]))));
+    }
     let old = estate.db.cluster().clone();
     let bin =
         |cluster: &Arc<Cluster>| cluster.connect("postgres").one("SELECT setting FROM pg_config WHERE name = 'BINDIR'");
