@@ -20,10 +20,14 @@ impl Registered {
         catalog("SELECT * FROM etl._targets WHERE relation = $1::oid").arg(table.oid.to_u32()).row().unwrap_or_default()
     }
 
-    /// Waits until no other run writes to the table.
+    /// Waits until no other run writes to the table, and all that have are seen.
     pub fn lock(table: &Table) -> Self {
         let lock = "INSERT INTO etl._targets AS t (relation) VALUES ($1::oid) ON CONFLICT (relation) DO UPDATE SET version = t.version RETURNING *";
-        (table.persistence != 't').then(|| catalog(lock).arg(table.oid.to_u32()).row()).flatten().unwrap_or_default()
+        let locked = (table.persistence != 't').then(|| catalog(lock).arg(table.oid.to_u32()).row());
+        if table.distribution.is_some() {
+            crate::shards::await_commits();
+        }
+        locked.flatten().unwrap_or_default()
     }
 
     pub fn save(&self) {

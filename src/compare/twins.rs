@@ -25,8 +25,8 @@ struct Newest {
 /// The number of rows, and the places of those that lose. Where memory allows, SQL sorts only the rows of keys with a tie.
 pub fn find_older(merge: Merge) -> Result<(u64, Spool)> {
     let Merge { table, layout, .. } = merge;
-    if let Some(at) = layout.distribution {
-        return find_older_in_shards(merge, at);
+    if layout.distribution.is_some() {
+        return find_older_in_shards(merge);
     }
     let (expected, room) = (table.estimated_rows() as usize, pg::memory_budget() / BYTES_PER_KEY);
     let mut hashers = KeyHasher::new(layout).zip(KeyHasher::new(layout)).filter(|_| expected < room);
@@ -73,10 +73,10 @@ pub fn find_older(merge: Merge) -> Result<(u64, Spool)> {
     Ok((rows, older))
 }
 
-/// On the workers if all rows of a key are in one shard, which the field `by` chooses.
-fn find_older_in_shards(merge: Merge, by: usize) -> Result<(u64, Spool)> {
+/// On the workers if all rows of a key are in one shard.
+fn find_older_in_shards(merge: Merge) -> Result<(u64, Spool)> {
     let Merge { table, layout, .. } = merge;
-    let older = if layout.is_exact_key(by) {
+    let older = if layout.is_sharded_by_key() {
         let (from, table_of) = (format!("{} t", table.sql), statements::table_of("t", layout));
         merge.places(&sql(statements::older_twins(table, layout, &from, &table_of)))
     } else {

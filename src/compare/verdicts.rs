@@ -17,6 +17,8 @@ pub struct Plan {
     pub inserts: Spool,
     pub updates: Spool,
     pub deletes: Spool,
+    /// Whether the inserts are only taken for new.
+    pub is_unjudged: bool,
 }
 
 /// What is known of the stored rows that the incoming ones may meet.
@@ -33,7 +35,8 @@ pub enum Stored {
 pub fn judge(merge: Merge, rows: Spool, is_first: bool, stored: Stored) -> Result<Plan> {
     let Merge { run, table, layout, target_id } = merge;
     let is_first_load = stored == Stored::OfThisRun;
-    let mut plan = Plan { inserts: layout.spool(), updates: layout.spool(), deletes: layout.spool() };
+    let mut plan =
+        Plan { inserts: layout.spool(), updates: layout.spool(), deletes: layout.spool(), is_unjudged: false };
     if layout.key.is_empty() || rows.is_empty() {
         plan.inserts = if layout.is_mixed() {
             sql(statements::with_defaults(layout)).with("incoming", &rows).spool(rows.columns())
@@ -60,7 +63,7 @@ pub fn judge(merge: Merge, rows: Spool, is_first: bool, stored: Stored) -> Resul
     let is_all_new =
         settings::fast_paths() && is_first && stored == Stored::None && !how.has_repeats && !how.has_tombstones;
     if is_all_new && !layout.is_mixed() && layout.marker.is_none() {
-        return Ok(Plan { inserts: rows, ..plan });
+        return Ok(Plan { inserts: rows, is_unjudged: true, ..plan });
     }
     let late = (0..)
         .zip(run.parts.iter())

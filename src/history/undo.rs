@@ -81,14 +81,20 @@ fn changed_since(version: &Version, table: &Table, detail: String) -> Error {
 }
 
 fn take_back(merge: Merge, history: &History, version: &Version, images: &Images) -> Result<()> {
-    let (Merge { run, table, .. }, mut layout) = (merge, Layout { overrides_identity: true, ..Layout::default() });
-    for (stored, _) in images.shared.iter().filter(|(stored, _)| !stored.is_generated) {
-        let at = layout.add(stored, Role::Data);
-        layout.key.extend(images.description.key.contains(&stored.column.name).then_some(at));
-    }
-    layout.find_distribution(table, false)?;
+    let Merge { run, table, .. } = merge;
+    let layout_with = |key: &[String]| {
+        let mut layout = Layout { overrides_identity: true, ..Layout::default() };
+        for (stored, _) in images.shared.iter().filter(|(stored, _)| !stored.is_generated) {
+            let at = layout.add(stored, Role::Data);
+            layout.key.extend(key.contains(&stored.column.name).then_some(at));
+        }
+        layout.find_distribution(table, false).map(|()| layout)
+    };
+    // Rows are written with no key, as the run may have changed how that is spelled.
+    let (layout, keyless) = (layout_with(&images.description.key)?, layout_with(&[])?);
+    let (writer, columns) =
+        (Writer::new(Merge { layout: &keyless, ..merge }, history), layout.columns(&layout.written()));
     let merge = Merge { layout: &layout, ..merge };
-    let (writer, columns) = (Writer::new(merge, history), layout.columns(&layout.written()));
     let apply = |change, rows: &Spool, expected: u64| {
         let written = match writer.apply(change, rows) {
             Err(error) if error.fault.sqlstate() == *b"23505" => {
@@ -173,8 +179,7 @@ fn as_it_left_them(merge: Merge, images: &Images, change: Change) -> Result<Spoo
         "true".into()
     };
     let left = sql(format!("SELECT {} {of_change}", images.values('n', &columns))).with("images", &images.rows);
-    let left =
-        layout.distribution.filter(|at| by_key && layout.key.contains(at)).map(|_| left.spool(&layout.spooled()));
+    let left = (by_key && layout.is_sharded_by_key()).then(|| left.spool(&layout.spooled()));
     let stored = StoredRows::of(merge, &columns, left.as_ref())?;
     let (values, copy) =
         (list((0..columns.len()).map(|at| format!("c{at}")), ", "), "row_number() OVER (PARTITION BY image) AS copy");

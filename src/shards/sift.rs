@@ -7,7 +7,7 @@ use etl_fetch::Result;
 use super::key_spool;
 use super::stage::Stage;
 use crate::compare::{KeyHasher, Merge, RowHasher, Scope, Seen};
-use crate::pg::{Column, Numbers, Spool, Val, oid, recycle};
+use crate::pg::{Block, Codec, Column, Numbers, Spool, Val, oid, recycle};
 use crate::statements;
 
 /// Gives the rows that are not stored already. Adds to `missing`, if given, the stored rows in `scope` that matched none of
@@ -25,10 +25,21 @@ pub fn sift(
     let (mut prints, key) =
         key_spool(layout, &["_number", "_hash", "_second_hash"].map(|name| Column::new(name, oid::INT8)));
     let mut keys = KeyHasher::new(layout).map(|hasher| (hasher, Seen::new(rows.len())));
-    let mut spare = Vec::new();
+    // Each node has its own OIDs, so a value that holds any counts as its text.
+    let codec =
+        |&at: &usize| layout.fields[at].column.holds_oids().then(|| (at, Codec::new(&layout.fields[at].column)));
+    let codecs: Vec<_> = compared.iter().filter_map(codec).collect();
+    let (mut spare, mut texts) = (Vec::new(), Block::default());
     rows.for_each(|row| {
         keys.take_if(|(hasher, seen)| !seen.insert(hasher.key(row, &layout.key)));
-        let hash = |hasher: &RowHasher| Val::word(hasher.hash(compared.iter().map(|&at| row[at])) as i64);
+        if !codecs.is_empty() {
+            texts.reset(row.len());
+            codecs
+                .iter()
+                .for_each(|(at, codec)| codec.output(row[*at]).into_iter().for_each(|text| texts.set_text(*at, &text)));
+        }
+        let value = |&at: &usize| texts.vals().get(at).copied().filter(|text| !text.is_null()).unwrap_or(row[at]);
+        let hash = |hasher: &RowHasher| Val::word(hasher.hash(compared.iter().map(value)) as i64);
         let mut print = recycle(std::mem::take(&mut spare));
         print.extend(key.iter().map(|&at| row[at]).chain([Val::word(layout.number(row) as i64)]));
         // A marker, or a row that lacks a column, is not what would be stored.

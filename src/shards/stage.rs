@@ -3,7 +3,7 @@
 use etl_fetch::{Error, Result};
 
 use crate::compare::Merge;
-use crate::pg::{Spool, Sql, sql};
+use crate::pg::{Column, Spool, Sql, sql};
 use crate::spec::TableName;
 use crate::statements::{self, list};
 
@@ -17,13 +17,14 @@ impl Stage {
         if !sql("SELECT has_schema_privilege($1, 'CREATE')").fixed().arg(table.table_name().schema).value::<bool>() {
             return Err(no_room(merge));
         }
-        let collated = |column: &crate::pg::Column| {
+        let by = format!("c{}", layout.distribution.expect("checked by the layout"));
+        let collated = |column: &Column| {
             let collation = column.collation_name().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
-            format!("{}{collation}", statements::column_definition(&column.base()))
+            // Any other field may be NULL, whatever its domain says.
+            statements::column_definition(&if column.name == by { column.clone() } else { column.base() }) + &collation
         };
         sql(format!("CREATE UNLOGGED TABLE {name} ({})", list(columns.iter().map(collated), ", "))).run();
         let distribute = sql("SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)").fixed();
-        let by = format!("c{}", layout.distribution.expect("checked by the layout"));
         distribute.arg(&name).arg(by).arg(&table.sql).run();
         sql(format!("INSERT INTO {name} SELECT * FROM incoming")).with("incoming", rows).run();
         let stage = Stage(name);

@@ -41,7 +41,8 @@ pub fn differences(
 ) -> String {
     let at = layout.distribution.expect("a distributed table");
     let (ours, theirs, column) = (incoming(at), stored(layout, at), &layout.fields[at].column);
-    let values = list(layout.compared().into_iter().map(|at| stored(layout, at)), ", ");
+    let hashed = |at: usize| stored(layout, at) + if layout.fields[at].column.holds_oids() { "::text" } else { "" };
+    let values = list(layout.compared().into_iter().map(hashed), ", ");
     let [hash, second_hash] = seeds.map(|seed| format!("etl._row_hash({seed}, ROW({values}))"));
     let (for_incoming, for_stored, on, same) = if layout.key.is_empty() {
         (

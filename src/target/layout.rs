@@ -199,11 +199,8 @@ impl Layout {
     /// If `must_have`, the rows are to say themselves which shard they belong to.
     pub fn find_distribution(&mut self, table: &Table, must_have: bool) -> Result<()> {
         let Some(name) = &table.distribution else { return Ok(()) };
-        let is_sound = |&at: &usize| match self.key.is_empty() {
-            true => self.fields[at].role == Role::Data,
-            false => self.is_exact_key(at),
-        };
-        if must_have && self.find(name).filter(is_sound).is_none() {
+        self.distribution = self.find(name).filter(|&at| self.fields[at].role != Role::SoftDelete);
+        if must_have && (self.distribution.is_none() || !self.key.is_empty() && !self.is_sharded_by_key()) {
             return Err(Fault::BadTarget
                 .error(format!(
                     "cannot match rows of table \"{}\" without its distribution column \"{name}\"",
@@ -216,9 +213,10 @@ impl Layout {
         Ok(())
     }
 
-    /// Whether all rows of one key have the same value in that field.
-    pub fn is_exact_key(&self, at: usize) -> bool {
-        self.key.contains(&at) && (self.key_match == KeyMatch::Exact || !self.fields[at].column.is_string())
+    /// Whether Citus keeps all rows of one key in one shard.
+    pub fn is_sharded_by_key(&self) -> bool {
+        let is_exact = |at: usize| self.key_match == KeyMatch::Exact || !self.fields[at].column.is_string();
+        self.distribution.is_some_and(|at| self.key.contains(&at) && is_exact(at))
     }
 
     fn take_offers(&mut self, run: &Run, table: &Table, shape: &Shape, fits: &[Fit]) -> Result<()> {
@@ -334,7 +332,12 @@ impl Layout {
     /// The places of the fields in which a difference makes two rows differ.
     pub fn compared(&self) -> Vec<usize> {
         let identifies = |at| self.mode == Mode::Append || self.key.contains(&at) || self.partition.contains(&at);
+        // Citus cannot change how the distribution column is spelled.
+        let is_fixed = |at: usize| {
+            self.distribution == Some(at) && self.key.contains(&at) && !self.fields[at].column.equals_bytewise()
+        };
         (0..self.fields.len())
+            .filter(|&at| !is_fixed(at))
             .filter(|&at| self.fields[at].role == Role::Data || self.fields[at].role == Role::File && identifies(at))
             .collect()
     }

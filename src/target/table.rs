@@ -106,12 +106,7 @@ impl Table {
             pg::lock_to_write(t.into());
         }
         match Self::describe(t.into())? {
-            table if table.table_name() == *name => {
-                if to_write && table.distribution.is_some() {
-                    crate::shards::await_commits();
-                }
-                Ok(Some(table))
-            }
+            table if table.table_name() == *name => Ok(Some(table)),
             _ => Err(Fault::Postgres(*b"40001")
                 .error(format!("could not open table \"{}\": it was renamed just now", name.name))
                 .hint("Run again.")),

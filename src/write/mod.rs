@@ -33,10 +33,7 @@ pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
         let deleted = writer.write_all(Change::Delete, &plan.deletes)?;
         let mut updated = writer.update_all(&plan.updates)?;
         if let Some(changed) = changed.take().filter(|changed| !changed.is_empty()) {
-            // Only a shortcut has judged these, so SQL judges what is in doubt.
-            let doubtful = direct::update(merge, history, &changed)?;
-            doubtful.for_each(|row| writer.left.push(&row[..merge.layout.follows_same()]));
-            updated += changed.len() - doubtful.len();
+            updated += writer.update_changed(&changed)?;
         }
         let inserted = writer.insert_all(&plan, &mut colliding)?;
         merge.run.count(|counts| {
@@ -96,8 +93,8 @@ impl<'a> Writer<'a> {
             // A place is looked for in every partition.
             let probe = table.partitions() == 1 || rows.len() * table.partitions() < table.estimated_rows() / 4;
             written.count = match layout.distribution {
-                Some(at) => {
-                    let by_key = change == Change::Update && layout.key.contains(&at);
+                Some(_) => {
+                    let by_key = change == Change::Update && layout.is_sharded_by_key();
                     shards::on_workers(self.merge, rows, by_key, statement, sink)?
                 }
                 None => statement(None).with_probes("incoming", rows, probe).each(sink)?,
@@ -109,10 +106,9 @@ impl<'a> Writer<'a> {
 
     /// The workers of Citus compare and update in one statement, which saves a trip. Gives the rows that are left.
     fn update_unjudged(&self, rows: Spool) -> Result<Spool> {
-        let Merge { run, layout, .. } = self.merge;
-        let is_by_key = layout.distribution.is_some_and(|at| layout.key.contains(&at));
+        let Merge { run, table, layout, .. } = self.merge;
         let is_simple = direct::differences_decide(self.merge) && layout.with_role(Role::SoftDelete).is_none();
-        if !(is_by_key && is_simple) || compare::has_repeats(self.merge, &rows) {
+        if !(layout.is_sharded_by_key() && table.may_update && is_simple) || compare::has_repeats(self.merge, &rows) {
             return Ok(rows);
         }
         match self.apply(Change::Update, &rows) {
@@ -156,23 +152,30 @@ impl<'a> Writer<'a> {
         Ok(count)
     }
 
-    /// A key that someone else has just added makes the rows go round once more. `colliding` is how many did so last.
+    /// Rows that fail unjudged go round once more, and so do those with a key that someone else has just added. `colliding` is
+    /// how many did so last.
     fn insert_all(&mut self, plan: &Plan, colliding: &mut Option<u64>) -> Result<u64> {
-        let rows = &plan.inserts;
+        let (rows, has_key) = (&plan.inserts, !self.merge.layout.key.is_empty());
+        let mut goes_round = |error: &Error| match plan.is_unjudged {
+            true => error.fault.is_about_a_row(),
+            false => {
+                error.fault.sqlstate() == *b"23505" && has_key && colliding.replace(rows.len()) != Some(rows.len())
+            }
+        };
         match self.apply(Change::Insert, rows) {
-            Err(error)
-                if error.fault.sqlstate() == *b"23505"
-                    && !self.merge.layout.key.is_empty()
-                    && colliding.replace(rows.len()) != Some(rows.len()) =>
-            {
-                rows.each(&mut |row| {
-                    self.left.push(row);
-                    Ok(())
-                })
-                .map(|()| 0)
+            Err(error) if goes_round(&error) => {
+                rows.for_each(|row| self.left.push(row));
+                Ok(0)
             }
             outcome => self.settle(Change::Insert, rows, outcome),
         }
+    }
+
+    /// For rows that only a shortcut has judged. SQL judges those in doubt in the next round.
+    fn update_changed(&mut self, rows: &Spool) -> Result<u64> {
+        let doubtful = direct::update(self.merge, self.history, rows)?;
+        doubtful.for_each(|row| self.left.push(&row[..self.merge.layout.follows_same()]));
+        Ok(rows.len() - doubtful.len())
     }
 
     fn update_all(&mut self, rows: &Spool) -> Result<u64> {

@@ -63,6 +63,8 @@ fn a_key_of_tenant_and_id_with_nulls_domains_and_partitions() {
         "1 updated, 2 unchanged, 1 deleted"
     );
     assert_eq!(s.t(), ["o'b\\|NULL|e|down|{2}", "o'b\\|1|a|up|{1}", "x|1|d|up|NULL"]);
+    undo(&s);
+    assert_eq!(s.rows("SELECT v FROM t ORDER BY 1"), ["a", "b", "c", "d"]);
     s.put("tenant,id,v,m,tags\n,1,a,up,\n").fails().is("ET202").says(&["\"tenant\" is NULL", "line 2"]);
 }
 
@@ -221,4 +223,28 @@ fn what_cannot_work_is_refused_with_the_way_out() {
     s.run("CREATE TABLE copied (id int PRIMARY KEY, v text); SELECT create_reference_table('copied')");
     s.error("SELECT etl.upsert('copied', 't')").is("ET301").says(&["undistribute_table('public.copied')"]);
     assert_eq!(counts(&s, "etl.load(etl.query('TABLE t'), 'plain')"), "2 inserted");
+}
+
+#[test]
+fn an_enum_is_compared_by_its_label_though_each_node_has_other_oids() {
+    let s = Story::new("");
+    // This uses up OIDs on the coordinator alone.
+    s.run("CREATE TEMP TABLE other (v text)");
+    s.run("CREATE TYPE mood AS ENUM ('up', 'down'); CREATE DOMAIN number AS int; CREATE TABLE t (id number, m mood, ms mood[])");
+    s.run("SELECT create_distributed_table('t', 'id')");
+    let oids = "SELECT min(oid) FROM pg_enum WHERE enumtypid = 'mood'::regtype";
+    assert_ne!(s.one(oids), workers(&s)[0].one(oids));
+    s.pipeline(&s.path(), "mode => 'replace'");
+    s.put("id,m,ms\n1,up,{up}\n2,up,\n3,,{down}\n").reload();
+    assert_eq!(s.put("id,m,ms\n1,up,{up}\n2,down,\n3,,{down}\n").reload(), "1 inserted, 2 unchanged, 1 deleted");
+}
+
+#[test]
+fn a_key_that_is_only_spelled_differently_is_unchanged_and_new_rows_need_no_right_to_update() {
+    let s = story("CREATE TABLE t (id numeric PRIMARY KEY, v text)", "");
+    s.put("id,v\n1.0,a\n").reload();
+    assert_eq!(s.put("id,v\n1.00,a\n").reload(), "1 unchanged");
+    let ana = s.role("ana", &["etl_user"]);
+    s.run(format!("GRANT SELECT, INSERT ON t TO {}", ana.user));
+    assert_eq!(counts(&ana, "etl.load(etl.query('SELECT 2 AS id, ''b'' AS v'), 't')"), "1 inserted");
 }

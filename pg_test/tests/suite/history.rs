@@ -180,3 +180,15 @@ fn a_first_load_keeps_no_second_copy_of_the_table() {
     let grown = s.one(size).parse::<u64>().unwrap() - before;
     assert!(grown < s.one("SELECT pg_table_size('t') / 5").parse().unwrap(), "pg_etl's tables grew by {grown} bytes");
 }
+
+#[test]
+fn undo_gives_a_key_its_old_spelling_back() {
+    let s = Story::file(
+        "CREATE TABLE t (id text, v text); CREATE UNIQUE INDEX ON t (lower(id))",
+        "key => '{id}', key_match => 'ignore_case'",
+    );
+    s.put("id,v\nAnn,a\n").reload();
+    assert_eq!(s.put("id,v\nANN,b\n").reload(), "1 updated");
+    s.run(format!("SELECT etl.undo({})", s.last_run()));
+    assert_eq!(s.t(), ["Ann|a"]);
+}

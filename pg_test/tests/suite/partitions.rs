@@ -96,3 +96,13 @@ fn shrinking_a_range_by_over_max_delete_needs_force() {
     s.put(csv("id,day", 49, |id| format!("{id},2025-08-02"))).fails_with(SECOND).is("ET302").says(&["max_delete"]);
     assert_eq!(s.reload_with(&format!("{SECOND}, force => true")), "49 unchanged, 51 deleted");
 }
+
+#[test]
+fn a_row_that_moves_to_a_vacant_partition_is_updated_beside_a_bad_one() {
+    let s = Story::file(
+        "CREATE TABLE t (id int PRIMARY KEY, day int, v text CHECK (v <> 'bad')); INSERT INTO t VALUES (2, 1, 'a')",
+        "mode => 'replace_partitions', partition_by => '{day}', max_rejects => 5",
+    );
+    assert_eq!(s.put("id,day,v\n1,2,bad\n2,2,b\n3,2,c\n").reload(), "1 inserted, 1 updated, 1 rejected");
+    assert_eq!(s.t(), ["2|2|b", "3|2|c"]);
+}
