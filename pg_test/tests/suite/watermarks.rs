@@ -1,7 +1,7 @@
 //! A cursor loses no row and takes none twice, on this server and on another.
 
 use crate::story::BY_ID;
-use crate::sync::{APPEND, IDLE, SERIAL, STAMPED, Sync, at_both_sites};
+use crate::sync::{APPEND, IDLE, SERIAL, STAMPED, Site, Sync, at_both_sites};
 
 const EXACT: &str = "cursor => 'at', lookback => '0'";
 const BY_SERIAL: &str = "cursor => 'id'";
@@ -210,6 +210,28 @@ at_both_sites! {
         }
     }
 
+    fn an_altered_query_loses_no_row_below_the_watermark(site) {
+        for options in [BY_ID, APPEND] {
+            let s = Sync::at(site, STAMPED);
+            let alter = |query, cursor| s.run(format!("SELECT etl.alter_pipeline('p', {})", s.query(query, cursor)));
+            s.pipeline(&s.query("SELECT * FROM s WHERE id > 1", EXACT), options);
+            s.insert("(1, '2025-03-01'), (2, '2025-03-02')").sync();
+            alter("SELECT * FROM s WHERE id > 1", "cursor => 'at', lookback => '1 hour'");
+            assert_eq!(s.sync(), IDLE);
+            alter("SELECT * FROM s", EXACT);
+            if options == APPEND {
+                s.stops("").is("ET302").says(&["altered", "force", "etl.reset"]);
+                assert_eq!([s.sync_with("force => true"), s.sync(), s.ids()], [IDLE, IDLE, "2"]);
+                s.run("TRUNCATE t; SELECT etl.reset('p')");
+            }
+            s.sync();
+            assert_eq!([s.ids(), s.sync()], ["1 2", IDLE]);
+            alter("SELECT * FROM s WHERE id >= 0", EXACT);
+            s.insert("(0, '2025-02-01')").run("SELECT etl.set_watermark('p', '2025-03-02')");
+            assert_eq!([s.sync(), s.ids()], [IDLE, "1 2"]);
+        }
+    }
+
     fn a_change_to_append_or_to_another_cursor_is_refused_while_it_could_double_rows(site) {
         let s = Sync::at(site, STAMPED);
         s.run("CREATE TABLE t (id int, at timestamptz, v text); CREATE UNIQUE INDEX i ON t (id)");
@@ -257,4 +279,25 @@ fn the_callers_own_transaction_is_waited_for() {
     s.insert("(DEFAULT)").sync();
     s.run("INSERT INTO s VALUES (1); COMMIT");
     assert_eq!([s.sync(), s.ids()], ["loaded +1 ~0 -0", "1 2"]);
+}
+
+#[test]
+fn an_id_that_commits_late_behind_a_foreign_table_is_taken_by_default() {
+    for options in [BY_ID, APPEND] {
+        let s = Sync::at(Site::Remote, SERIAL);
+        let (there, name, user) = (s.source.cluster(), s.source.name(), &s.source.user);
+        s.run(format!(
+            "CREATE EXTENSION postgres_fdw;
+             CREATE SERVER far FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '{}', dbname '{name}');
+             CREATE USER MAPPING FOR PUBLIC SERVER far OPTIONS (user '{user}', password '{}');
+             CREATE FOREIGN TABLE s (id int, v text) SERVER far",
+            there.port, there.password
+        ));
+        s.pipeline("etl.query('SELECT * FROM s', cursor => 'id')", options);
+        let slow = s.source.connect();
+        slow.run("BEGIN; INSERT INTO s VALUES (DEFAULT)");
+        assert_eq!([s.insert("(DEFAULT)").sync(), s.sync()], ["loaded +1 ~0 -0", IDLE]);
+        slow.run("COMMIT");
+        assert_eq!([s.sync(), s.sync(), s.ids()], ["loaded +1 ~0 -0", IDLE, "1 2"]);
+    }
 }

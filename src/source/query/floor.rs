@@ -21,6 +21,8 @@ pub struct Transaction {
     began: Option<i64>,
     may_hold_id: bool,
     writes_source: bool,
+    /// For our own: whether the query reads a foreign table or a standby.
+    pub has_unseen_writers: bool,
     /// For our own: each table that the query reads, with the number of its file.
     pub storage: Vec<[u32; 2]>,
 }

@@ -5,7 +5,7 @@ here AS (SELECT oid FROM pg_database WHERE datname = current_database()),
 held AS (
     SELECT DISTINCT c.oid, c.relkind, c.relfilenode
     FROM locks l JOIN pg_class c ON c.oid = l.relation JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE l.pid = pg_backend_pid() AND n.nspname NOT IN ('pg_catalog', 'etl') AND c.relkind IN ('r', 'p', 'S')
+    WHERE l.pid = pg_backend_pid() AND n.nspname NOT IN ('pg_catalog', 'etl') AND c.relkind IN ('r', 'p', 'S', 'f')
 ),
 open AS (
     SELECT pid, CASE WHEN pid IS NULL THEN min(transactionid::text) ELSE virtualtransaction END AS id,
@@ -22,6 +22,7 @@ SELECT o.id, coalesce('process ' || o.pid, 'prepared transaction ' || o.id) AS n
        -- What this transaction has written so far, it sees.
        CASE WHEN is_own THEN EXISTS (SELECT FROM held WHERE relkind = 'S') ELSE has_written END AS may_hold_id,
        writes_source AND NOT is_own AS writes_source,
+       is_own AND (pg_is_in_recovery() OR EXISTS (SELECT FROM held WHERE relkind = 'f')) AS has_unseen_writers,
        ARRAY(SELECT ARRAY[oid::int8, relfilenode::int8] FROM held WHERE is_own AND relkind = 'r' ORDER BY oid) AS storage
 FROM open o
 LEFT JOIN pg_stat_activity a ON a.pid = o.pid
