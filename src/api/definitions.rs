@@ -44,6 +44,7 @@ pub fn validate(spec: &mut Spec) -> Result<Option<Table>> {
         options.columns.keys().for_each(|name| drop(types::declared(options, name)));
         let table = Table::open(&spec.target, false)?;
         target::resolve_mode(spec, table.as_ref())?;
+        table.iter().try_for_each(|table| types::require_declared(options, table))?;
         if spec.source.is_via_loader() {
             bridge::validate(spec)?;
         }

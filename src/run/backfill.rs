@@ -70,6 +70,9 @@ pub fn backfill(spec: &Spec, request: &Request, step: &str, commit: &dyn Fn()) -
         let request = Request { since, until, trigger: Trigger::Backfill, shelf, ..request.clone() };
         let which = format!("window {} of {count}, from {} to {}", at + 1, window[0], window[1]);
         let report = run(&pipelines::find_by_id(pipeline.id)?, &request).map_err(|error| {
+            if at == 0 && error.fault == Fault::BadArgument {
+                return error;
+            }
             let resume = format!("The backfill stopped at {which}. The same call goes on from there.");
             Error { hint: Some(error.hint.iter().fold(resume, |resume, hint| format!("{hint} {resume}"))), ..error }
         })?;

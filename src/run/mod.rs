@@ -28,6 +28,7 @@ pub use context::{Retry, Run, Start};
 pub use deduplicate::deduplicate;
 pub use preview::preview;
 pub use progress::{Progress, Step};
+pub use range::require_windows;
 pub use supervise::{as_owner, current_range, supervise, with_own_settings};
 
 /// Every row that is read is counted once: as inserted, updated, unchanged, stale, a duplicate, rejected, or, if it is

@@ -55,6 +55,7 @@ fn on_new_column(run: &Run, registered: Option<&Registered>) -> OnNewColumn {
 /// Changes nothing.
 pub fn plan_columns(run: &Run, shape: &Shape, target: Option<(&Table, &Registered)>) -> Result<Vec<Fit>> {
     let options = &run.spec.options;
+    target.iter().try_for_each(|(table, _)| types::require_declared(options, table))?;
     let plan = |offer: &Offer| {
         // A table may have both "Id" and "id".
         let name = if match_key(&offer.spelled) == match_key(&offer.name) { &offer.spelled } else { &offer.name };
@@ -133,6 +134,7 @@ pub fn fit(
         }
     }
     refuse_new_columns(run, shape, &fits)?;
+    point_out_unused(run, shape);
     let chosen =
         fits.iter().filter(|fit| fit.is_chosen() && !matches!(fit, Fit::Stored { .. })).filter_map(Fit::column);
     let chosen: BTreeMap<_, _> = chosen.map(|column| (column.name.clone(), column.type_name())).collect();
@@ -153,6 +155,15 @@ pub fn fit(
     Ok(Some((table, registered, fits)))
 }
 
+/// An entry of `columns` may be for a column that is yet to come, so this is no error.
+fn point_out_unused(run: &Run, shape: &Shape) {
+    let options = &run.spec.options;
+    let is_unused = |name: &&String| shape.offers.iter().all(|offer| match_key(&offer.name) != match_key(name));
+    for name in options.columns.keys().filter(|_| shape.has_rows && options.transform.is_none()).filter(is_unused) {
+        run.notice(format!("columns names \"{name}\", which the source does not have"));
+    }
+}
+
 fn refuse_new_columns(run: &Run, shape: &Shape, fits: &[Fit]) -> Result<()> {
     let Some((offer, _)) = shape.offers.iter().zip(fits).find(|(_, fit)| matches!(fit, Fit::Refused)) else {
         return Ok(());
@@ -169,7 +180,10 @@ fn refuse_new_columns(run: &Run, shape: &Shape, fits: &[Fit]) -> Result<()> {
 fn create(run: &Run, columns: &[Column]) -> Result<Table> {
     let (options, name) = (&run.spec.options, statements::qualified(&run.spec.target));
     let list: Vec<_> = columns.iter().map(statements::column_definition).collect();
-    sql(format!("CREATE TABLE {name} ({})", list.join(", "))).run();
+    pg::attempt(|| Ok(sql(format!("CREATE TABLE {name} ({})", list.join(", "))).run())).map_err(|error| {
+        let hint = format!("Table {name} does not exist yet. Create it, or grant CREATE on its schema.");
+        if error.fault.sqlstate() == *b"42501" { error.hint(hint) } else { error }
+    })?;
     let table = Table::open(&run.spec.target, true)?.expect("just created");
     let find = |names: &[String], option| {
         names.iter().map(|name| Ok(table.require(name, option)?.column.clone())).collect::<Result<Vec<_>>>()

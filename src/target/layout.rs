@@ -6,7 +6,7 @@ use etl_fetch::{Fault, Result};
 use super::{Fit, Stored, Table, fit};
 use crate::decode::{Shape, Wanted};
 use crate::pg::{self, Column, oid};
-use crate::run::Run;
+use crate::run::{Run, require_windows};
 use crate::spec::{KeyMatch, Mode, OnMissing, Spec, require};
 use crate::statements;
 
@@ -179,6 +179,7 @@ impl Layout {
             places(options.order_by.as_slice(), "order_by")?,
             places(&options.partition_by, "partition_by")?,
         );
+        partition.first().map(|&at| require_windows(run.request, &layout.fields[at].column)).transpose()?;
         layout.marker = options.delete_marker.as_deref().and_then(|name| layout.find(name));
         if layout.marker.is_some_and(|at| layout.fields[at].column.base().oid != oid::BOOL) {
             return Err(Fault::BadTarget

@@ -1,12 +1,39 @@
 //! Choosing the type of a column.
 
+use etl_fetch::{Fault, Result};
+
+use super::Table;
 use crate::decode::{Offered, read_as, sql_type_of};
 use crate::pg::{self, Column, oid, sql};
 use crate::spec::Options;
+use crate::statements::quoted;
 
 /// The type that `columns` gives it.
 pub fn declared(options: &Options, name: &str) -> Option<Column> {
     Some(Column::of_type(name, options.declared(name)?.sql_type.as_deref()?))
+}
+
+/// Refuses a type in `columns` that the table contradicts. With a transform, they are the types of its input.
+pub fn require_declared(options: &Options, table: &Table) -> Result<()> {
+    for wanted in
+        options.columns.keys().filter(|_| options.transform.is_none()).filter_map(|name| declared(options, name))
+    {
+        let stored = table.find(&wanted.name)?.map(|stored| &stored.column);
+        if let Some(stored) = stored.filter(|stored| (stored.oid, stored.typmod) != (wanted.oid, wanted.typmod)) {
+            let (name, has, wanted) = (&stored.name, stored.type_name(), wanted.type_name());
+            return Err(Fault::BadArgument
+                .error(format!(
+                    "columns gives \"{name}\" the type {wanted}, but in table \"{}\" it is {has}",
+                    table.name
+                ))
+                .hint(format!(
+                    "Correct columns, or run: ALTER TABLE {} ALTER {} TYPE {wanted};",
+                    table.sql,
+                    quoted(name)
+                )));
+        }
+    }
+    Ok(())
 }
 
 /// The narrowest type that holds both what a column held `before` and what is offered. `None` if neither has a value.

@@ -205,3 +205,16 @@ fn what_cannot_be_a_backfill_is_refused_before_any_window() {
     s.error(format!("BEGIN; {MARCH}")).is("2D000").says(&["alone"]);
     assert_eq!(s.one("ROLLBACK; SELECT count(*) FROM etl.runs"), "0");
 }
+
+#[test]
+fn a_backfill_whose_windows_could_not_select_rows_is_refused() {
+    for (table, options, words) in [
+        (DAILY, APPEND, "single file"),
+        (NO_TABLE, BY_ID, "single file"),
+        ("CREATE TABLE t (id int, day text)", BY_DAY, "\"day\" is of type text"),
+        (DAILY, "mode => 'replace_partitions', partition_by => '{id}'", "\"id\" is of type integer"),
+        (NO_TABLE, &format!(r#"{BY_DAY}, columns => '{{"day": {{"type": "text"}}}}'"#), "is of type text"),
+    ] {
+        Story::file(table, options).put(march(1)).error(MARCH).is("22023").says(&[words]).hides("goes on");
+    }
+}

@@ -31,6 +31,17 @@ fn formats_say_how_a_columns_dates_are_written() {
 }
 
 #[test]
+fn a_type_that_the_table_contradicts_is_refused_and_an_unused_entry_is_pointed_out() {
+    let s = Story::file(NO_TABLE, r#"columns => '{"V": {"type": "date"}, "w": {"type": "int"}}'"#);
+    s.put("id,v\n1,2025-03-01\n").run(KEYED);
+    s.fails().is("22023").says(&["\"v\" the type date", "it is text", "ALTER TABLE"]);
+    s.error(r#"SELECT etl.alter_pipeline('p', columns => '{"id": {"type": "bigint"}}')"#).says(&["it is integer"]);
+    s.run("ALTER TABLE t ALTER v TYPE date USING NULL");
+    assert_eq!(s.reload(), "1 inserted");
+    s.noticed("columns names \"w\"");
+}
+
+#[test]
 fn a_mistake_in_columns_is_refused() {
     let s = Story::new(NO_TABLE);
     s.put("id,v\n1,a\n");

@@ -22,7 +22,7 @@ use super::{Part, PartList};
 use crate::catalog::ledger::{self, Entry, Ledger, Status};
 use crate::decode::{CellFeed, Feed, Namer};
 use crate::run::{Run, Start};
-use crate::spec::{BasedOn, Files, Import, Mode, OnEmpty};
+use crate::spec::{BasedOn, Files, Import, Mode, OnEmpty, Trigger, require};
 use crate::target::{Table, resolve_mode};
 use crate::{pg, rejects, settings};
 use content::FileParts;
@@ -85,6 +85,11 @@ impl FileFetch {
         }
         let mut ledger = ledger::read(spec.pipeline_id());
         let mut listing = Listing::new(start, source, &ledger)?;
+        require(&[(
+            start.request.trigger != Trigger::Backfill || listing.is_folder || mode == Mode::ReplacePartitions,
+            "in this mode a window selects files by their time, and the source is a single file",
+            "To select its rows, set mode => 'replace_partitions', and partition_by to their date. etl.reload loads it whole.",
+        )])?;
         let (novelties, mut notes) =
             novelty::classify(start, &mut listing, &mut ledger, source.based_on, mode == Mode::Append)?;
         let mut chosen = select::select(start, source, &listing, &novelties, &ledger, mode)?;
