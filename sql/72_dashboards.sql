@@ -11,7 +11,7 @@ CREATE TABLE etl._dashboards (
     PRIMARY KEY (pipeline_id, name)
 );
 
-CREATE FUNCTION etl.add_dashboard(pipeline text, name text, fields text[], refresh regclass DEFAULT NULL) RETURNS void
+CREATE FUNCTION etl.add_dashboard(pipeline text, name text, fields text[] DEFAULT '{}', refresh regclass DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call';
 COMMENT ON FUNCTION etl.add_dashboard IS
     'Makes each run require these fields. One that changes the table refreshes the materialized view and notifies etl_dashboards.';

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use etl_fetch::format::excerpt;
 use etl_fetch::names::match_key;
-use etl_fetch::{Fault, Result};
+use etl_fetch::{Error, Fault, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog;
 use crate::compare::Merge;
 use crate::decode::{Reject, Shape};
-use crate::pg::{Spool, Val, sql};
+use crate::pg::{self, Spool, Sql, Val, sql};
 use crate::rejects::{self, EXAMPLES};
 use crate::run::Run;
 use crate::spec::choices;
@@ -47,13 +47,16 @@ impl Rule {
     }
 
     /// Finds a name or a syntax that is wrong, and runs nothing.
-    pub fn try_on(&self, table: &Table) -> Result<()> {
+    pub fn try_on(&self, table: Option<&Table>) -> Result<()> {
         match self {
             Rule::NotNull(names) | Rule::UniqueColumns(names) => {
-                return names.iter().try_for_each(|name| table.require(name, "the check").map(drop));
+                return names
+                    .iter()
+                    .try_for_each(|name| table.map(|table| table.require(name, "the check")).transpose().map(drop));
             }
             Rule::Condition(condition) => {
-                drop(sql(format!("SELECT FROM {} incoming WHERE ({condition}\n)", table.sql)).columns())
+                let rows = table.map_or("(SELECT)", |table| &table.sql);
+                drop(sql(format!("SELECT FROM {rows} incoming WHERE ({condition}\n)")).columns())
             }
             Rule::Query(query) => drop(sql(format!("SELECT FROM {}", statements::subquery(query))).columns()),
             Rule::RequiredColumns(_) | Rule::MinRows(_) | Rule::MaxRows(_) => {}
@@ -63,6 +66,17 @@ impl Rule {
 }
 
 impl Check {
+    /// Says which check it is, if its SQL has a mistake.
+    fn planned<'a>(&self, query: Sql<'a>) -> Result<Sql<'a>> {
+        let named = |error: Error| match error.fault.sqlstate() {
+            [b'4', b'2', ..] => {
+                Error { message: format!("check \"{}\" cannot run: {}", self.name, error.message), ..error }
+            }
+            _ => error,
+        };
+        pg::attempt(|| Ok(query.columns())).map_err(named).map(|_| query)
+    }
+
     /// `found` completes "check ... failed:".
     fn failed(&self, run: &Run, found: String, examples: Vec<String>) -> Result<()> {
         if self.is_dashboard {
@@ -141,22 +155,24 @@ impl Checks {
                 _ => unreachable!("not a row rule"),
             };
             let (mut numbers, mut examples, mut count) = (HashSet::new(), Vec::new(), 0);
-            sql(statements::offending(table, layout, &condition)).with("incoming", &incoming).each(&mut |row| {
-                let place = layout.place(row);
-                count += 1;
-                if check.action == Action::Reject {
-                    let error = Fault::CheckFailed.error(format!("check \"{}\" failed", check.name));
-                    run.leave_out(&Reject { place, error, raw: rejects::raw_fields(layout, row) });
-                    numbers.insert(layout.number(row));
-                    rejected(row);
-                } else if examples.len() < EXAMPLES {
-                    examples.push((
-                        place.part,
-                        format!("{}: {}", run.describe(place), excerpt(&rejects::raw_fields(layout, row))),
-                    ));
-                }
-                Ok(())
-            })?;
+            check.planned(sql(statements::offending(table, layout, &condition)).with("incoming", &incoming))?.each(
+                &mut |row| {
+                    let place = layout.place(row);
+                    count += 1;
+                    if check.action == Action::Reject {
+                        let error = Fault::CheckFailed.error(format!("check \"{}\" failed", check.name));
+                        run.leave_out(&Reject { place, error, raw: rejects::raw_fields(layout, row) });
+                        numbers.insert(layout.number(row));
+                        rejected(row);
+                    } else if examples.len() < EXAMPLES {
+                        examples.push((
+                            place.part,
+                            format!("{}: {}", run.describe(place), excerpt(&rejects::raw_fields(layout, row))),
+                        ));
+                    }
+                    Ok(())
+                },
+            )?;
             if !numbers.is_empty() {
                 incoming = incoming.filter(|row| Ok(!numbers.contains(&layout.number(row))))?;
             } else if let Some(&(part, _)) = examples.first() {
@@ -206,7 +222,7 @@ impl Checks {
                 "SELECT sum({weight}) OVER () AS count, to_json(q.*)::text AS example FROM {} LIMIT {EXAMPLES}",
                 statements::subquery(&query)
             );
-            let found: Vec<Offending> = sql(found).rows();
+            let found: Vec<Offending> = check.planned(sql(found))?.rows();
             if let Some(count) = found.first().map(|first| first.count) {
                 check.failed(
                     run,

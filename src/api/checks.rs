@@ -28,12 +28,17 @@ pub fn add(mut given: Arguments) -> Reply {
         "action => 'reject' needs a rule about single rows",
         "Use not_null or condition, or another action.",
     )])?;
-    // The column may be yet to come, so this is no error.
-    if let Some(table) = Table::open(&pipeline.target, false)?.filter(Table::is_open)
-        && let Err(error) = pg::attempt(|| as_owner(&pipeline, || rule.try_on(&table)))
-    {
-        let message = format!("check \"{name}\" would fail every run as the table is now: {}", error.message);
-        pg::warn(&error.fault.error(message).hint("If it is mistyped, drop it with etl.drop_check."));
+    let table = Table::open(&pipeline.target, false)?.filter(Table::is_open);
+    match pg::attempt(|| as_owner(&pipeline, || rule.try_on(table.as_ref()))) {
+        Err(error) if error.fault.sqlstate() == *b"42601" => {
+            return Err(error.fault.error(format!("check \"{name}\" is not valid SQL: {}", error.message)));
+        }
+        // The column may be yet to come, so this is no error.
+        Err(error) if table.is_some() => {
+            let message = format!("check \"{name}\" would fail every run as the table is now: {}", error.message);
+            pg::warn(&error.fault.error(message).hint("If it is mistyped, drop it with etl.drop_check."));
+        }
+        _ => {}
     }
     match checks::add(
         pipeline.pipeline_id().expect("a pipeline"),

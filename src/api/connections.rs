@@ -44,7 +44,9 @@ pub fn validate(mut given: Arguments) -> Reply {
     let valid = match (catalog, &location) {
         (pg_sys::ForeignServerRelationId, Some(location)) => of_server(location)?,
         (pg_sys::ForeignServerRelationId, None) => {
-            return Err(Fault::BadArgument.error("a connection needs the option url"));
+            return Err(Fault::BadArgument
+                .error("a connection needs the option url")
+                .hint("Give one such as 'postgresql://host:5432/database', 'https://host/path/' or '/folder/'."));
         }
         (pg_sys::UserMappingRelationId, _) => of_mapping(),
         _ => Vec::new(),

@@ -29,8 +29,15 @@ impl Line {
             _ if text.len() > MAX_BYTES => return Err(invalid(format!("It has over {MAX_BYTES} bytes."))),
             [name] if name.starts_with('@') => name.eq_ignore_ascii_case("@hourly"),
             [_, hour, _, _, _] => hour == "*",
-            _ => return Err(invalid(format!("It has {} fields, not 5.", fields.len()))),
+            _ => return Err(invalid(format!("It needs 5 fields, and has {}.", fields.len()))),
         };
+        // `*/90` would mean minute 0 of every hour.
+        for (field, most) in fields.iter().zip([60, 24, 31, 12, 7]) {
+            let mut steps = field.split(',').filter_map(|item| item.split_once('/')?.1.parse::<u64>().ok());
+            if let Some(step) = steps.find(|&step| step > most) {
+                return Err(invalid(format!("A step counts within its field, which has {most} values, not {step}.")));
+            }
+        }
         // An hour that is named comes once, whatever the clocks do. "Every hour" goes on through the change.
         let rule = if is_every_hour { FixedTimeRule::NoWildcard } else { FixedTimeRule::All };
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).fixed_time_rule(rule);

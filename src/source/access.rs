@@ -11,6 +11,8 @@ use super::tokens::TokenKey;
 use crate::pg::{self, sql};
 use crate::settings;
 
+const MAKE_ONE: &str = "Make it with CREATE SERVER name FOREIGN DATA WRAPPER etl OPTIONS (url '...').";
+
 #[derive(Deserialize)]
 struct Server {
     name: String,
@@ -32,15 +34,21 @@ fn connection(server: Server) -> Result<Connection> {
     })
 }
 
+fn grant_usage(name: &str) -> String {
+    format!("The connection's owner can run: GRANT USAGE ON FOREIGN SERVER {} TO ...;", pg::quote_if_needed(name))
+}
+
 pub fn named(name: &str) -> Result<Connection> {
     match servers().into_iter().find(|server| server.name == name) {
         Some(server) if server.is_usable => connection(server),
-        Some(_) => Err(Fault::Denied
-            .error(format!("permission denied for connection \"{name}\""))
-            .hint(format!("Its owner can run: GRANT USAGE ON FOREIGN SERVER {} TO ...;", pg::quote_if_needed(name)))),
-        None => Err(Fault::Unknown
-            .error(format!("connection \"{name}\" does not exist"))
-            .hint("Make it with CREATE SERVER ... FOREIGN DATA WRAPPER etl OPTIONS (url '...').")),
+        Some(_) => {
+            Err(Fault::Denied.error(format!("permission denied for connection \"{name}\"")).hint(grant_usage(name)))
+        }
+        // It may have a password in it.
+        None if name.contains("://") => {
+            Err(Fault::BadArgument.error("connection takes a name, not a URL").hint(MAKE_ONE))
+        }
+        None => Err(Fault::Unknown.error(format!("connection \"{name}\" does not exist")).hint(MAKE_ONE)),
     }
 }
 
@@ -73,10 +81,16 @@ pub fn to(location: &Location, connection_name: Option<&str>) -> Result<Access> 
     };
     let anywhere = has_role(key_role(location));
     if connection.is_none() && !anywhere {
-        return Err(Fault::Denied.error(format!("permission denied to read \"{location}\"")).hint(format!(
-            "A superuser can grant {}, or a connection whose url it is under. etl-loader load needs neither.",
-            key_role(location)
-        )));
+        let is_above = |url: &String| Location::parse(url).is_ok_and(|url| location.is_under(&url));
+        let hint = match servers().iter().find(|server| server.options.get("url").is_some_and(is_above)) {
+            Some(server) => grant_usage(&server.name),
+            None => format!(
+                "A superuser can make a connection whose url it is under (CREATE SERVER ... FOREIGN DATA WRAPPER etl) \
+                 and grant USAGE on that, or grant {}. etl-loader load needs neither.",
+                key_role(location)
+            ),
+        };
+        return Err(Fault::Denied.error(format!("permission denied to read \"{location}\"")).hint(hint));
     }
     Ok(Access { connection, anywhere, timeout: settings::network_timeout(), uses_proxy: settings::use_proxy() })
 }

@@ -1,5 +1,6 @@
 //! Values of the type `etl.source`.
 
+use etl_fetch::bridge::is_database;
 use etl_fetch::format::Format;
 use etl_fetch::{Fault, Location, Result};
 use serde::{Deserialize, Serialize};
@@ -100,6 +101,11 @@ impl Source {
             Source::Query(query) => require(&[
                 (!query.query.trim().is_empty(), "query cannot be empty", "Give a SELECT."),
                 (
+                    !query.query.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.')),
+                    "query must be a SELECT, not the name of a table",
+                    "Put SELECT * FROM before it.",
+                ),
+                (
                     query.cursor.is_some() || query.start.is_none(),
                     "start needs a cursor",
                     "Name the column that grows as cursor.",
@@ -128,8 +134,14 @@ impl Files {
     }
 
     fn validate(&self) -> Result<()> {
-        let is_relative = matches!(Location::parse(&self.location)?, Location::Path(path) if path.is_relative());
+        let location = Location::parse(&self.location)?;
+        let is_relative = matches!(&location, Location::Path(path) if path.is_relative());
         require(&[
+            (
+                !is_database(&location),
+                "a database has no files to read",
+                "Use etl.query('SELECT ...', connection => 'name'), with a connection that has this url.",
+            ),
             (
                 !is_relative || upload::name_in(&self.location).is_some(),
                 "location must be an absolute path or a URL",

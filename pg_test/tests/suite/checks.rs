@@ -149,3 +149,15 @@ fn a_mistyped_check_is_pointed_out_when_it_is_added() {
     s.run("SELECT etl.add_check('p', 'd', condition => 'id > 0')");
     assert!(s.notices().is_empty());
 }
+
+#[test]
+fn a_mistake_in_the_sql_of_a_check_names_the_check_though_the_table_is_yet_to_come() {
+    for (broken, mistyped) in
+        [("condition => 'id >'", "condition => 'w > 0'"), ("query => 'SELEC 1'", "query => 'SELECT w FROM t'")]
+    {
+        let s = Story::file(NO_TABLE, BY_ID);
+        s.error(format!("SELECT etl.add_check('p', 'c', {broken})")).is("42601").says(&["check \"c\""]);
+        s.run(format!("SELECT etl.add_check('p', 'c', {mistyped})"));
+        s.put("id,v\n1,a\n").fails().is("42703").says(&["check \"c\" cannot run", "\"w\""]);
+    }
+}

@@ -85,3 +85,11 @@ fn a_dashboard_that_cannot_work_is_refused_and_goes_with_its_pipeline() {
     s.run("SELECT etl.drop_pipeline('p')");
     assert_eq!(s.count("etl._dashboards"), 0);
 }
+
+#[test]
+fn a_dashboard_needs_no_fields() {
+    let s = Story::file(&format!("{KEYED}; CREATE MATERIALIZED VIEW m AS SELECT count(*) FROM t"), "");
+    s.run("SELECT etl.add_dashboard('p', 'sales', refresh => 'm')");
+    s.put("id,v\n1,a\n").reload();
+    assert_eq!(s.table("m"), ["1"]);
+}

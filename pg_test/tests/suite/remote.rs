@@ -251,3 +251,21 @@ fn terminating_a_backend_whose_thread_is_busy_in_openssl_does_not_crash_the_serv
     }
     assert_eq!(s.cluster().log().lines().find(|line| line.contains("terminated by signal")), None);
 }
+
+#[test]
+fn a_step_that_was_forgotten_is_named() {
+    let admin = Db::new();
+    admin.run("CREATE SERVER web FOREIGN DATA WRAPPER etl OPTIONS (url 'http://127.0.0.1:1/in/')");
+    admin.error("CREATE SERVER crm FOREIGN DATA WRAPPER etl OPTIONS (host 'db.test')").says(&["postgresql://host"]);
+    admin.run("CREATE SCHEMA closed; GRANT USAGE ON SCHEMA closed TO PUBLIC");
+    let ana = admin.role("ana", &["etl_user"]);
+    for (source, code, words) in [
+        ("'postgresql://ana:hunter2@db.test/crm'", "22023", "etl.query"),
+        ("etl.query('SELECT 1', connection => 'postgresql://ana:hunter2@db.test/crm')", "22023", "CREATE SERVER"),
+        ("etl.query('public.leads')", "22023", "SELECT * FROM"),
+        ("'http://127.0.0.1:1/in/a.csv'", "42501", "GRANT USAGE ON FOREIGN SERVER web"),
+        ("etl.query('SELECT 1 AS id')", "42501", "grant CREATE"),
+    ] {
+        ana.error(format!("SELECT etl.load({source}, 'closed.t')")).is(code).says(&[words]).hides("hunter2");
+    }
+}

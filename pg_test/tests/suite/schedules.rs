@@ -105,6 +105,8 @@ fn a_bad_line_zone_or_choice_is_refused_when_it_is_set() {
         "* * * * * *",
         "61 * * * *",
         "*/0 * * * *",
+        "*/90 * * * *",
+        "0 1,*/48 * * *",
         "0 0 30 2 *",
         "@reboot",
         "@often",

@@ -118,7 +118,13 @@ impl Ftp {
             ("cdir" | "pdir", ..) => return Ok(None),
             _ if name.is_empty() || is_hidden(&name) => return Ok(None),
             (kind, ..) if list.is_some_and(|list| kind.contains("link") || list.has_link(&name)) => {
-                self.follow(session, name, path)?
+                // FTP answers alike for a link to nothing and for one to rows that may not be read.
+                self.follow(session, name, path).map_err(|error| match error.fault {
+                    Fault::SourceMissing | Fault::SourceRefused => error.hint(
+                        "It is a link to nothing, or to something that this user may not read. Remove it, or name a folder that does not have it.",
+                    ),
+                    _ => error,
+                })?
             }
             ("dir", ..) => Node::Folder { name, id: path },
             ("file", Some(size), Some(modified)) => Node::File(sessions::entry(name, path, size, modified)),

@@ -97,6 +97,19 @@ fn a_link_to_a_folder_within_the_connection_is_followed_but_not_round_in_circles
 }
 
 #[test]
+fn a_link_to_nothing_is_passed_over_only_where_it_can_be_told_from_an_unreadable_one() {
+    for kind in ALL {
+        let v = Visit::to(kind);
+        symlink("gone.csv", v.site.put("1.csv", row(1, "a")).folder().path("in/latest.csv")).unwrap();
+        match kind {
+            // The other FTP server does not list it.
+            Kind::Ftps => _ = v.watch("").fails().says(&["latest.csv", "link to nothing"]),
+            _ => assert_eq!(v.watch("").reload(), "1 inserted", "{kind:?}"),
+        }
+    }
+}
+
+#[test]
 fn what_cannot_be_read_is_an_error_and_is_not_passed_over() {
     for (kind, path) in ALL.into_iter().flat_map(|kind| [(kind, "in/a"), (kind, "in/a/1.csv")]) {
         let v = Visit::to(kind);
