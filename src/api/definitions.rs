@@ -101,6 +101,9 @@ pub fn alter(mut given: Arguments) -> Reply {
     let (mut spec, mut options) = pipelines::lock_with_options(id)?;
     if let Some(source) = given.take("source")? {
         spec.source = source;
+        if catalog::watermarks::read::<serde_json::Value>(id).is_some() {
+            pg::notice("the watermark stays: to load rows that the source has gained below it, call etl.reset");
+        }
         catalog::staging::forget(id);
         kept::discard(id);
     }

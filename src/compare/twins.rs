@@ -49,7 +49,10 @@ pub fn find_older(merge: Merge) -> Result<(u64, Spool)> {
             |other| (other.hash, other.second_hash) == (hash, second_hash),
             |other| other.hash,
         ) {
-            Entry::Vacant(slot) => return drop(slot.insert(this)),
+            Entry::Vacant(slot) => {
+                slot.insert(this);
+                return;
+            }
             Entry::Occupied(slot) => slot.into_mut(),
         };
         let push = |spool: &mut Spool, Newest { table, tid, .. }: Newest| {

@@ -1,5 +1,7 @@
 //! `etl._row_hash`, by which the workers of Citus hash their rows. It is called for each row, so it has an entry point of its own.
 
+use std::cell::RefCell;
+
 use pgrx::pg_guard;
 use pgrx::pg_sys::{self, Datum};
 
@@ -9,15 +11,29 @@ use crate::compare::RowHasher;
 
 const MOST_COLUMNS: usize = pg_sys::MaxTupleAttributeNumber as usize;
 
+/// What serves all rows of a statement.
+struct Kept {
+    /// The number of columns, and the seed.
+    made_for: (usize, u64),
+    hasher: RowHasher,
+    values: Vec<Datum>,
+    nulls: Vec<bool>,
+}
+
+thread_local! {
+    static KEPT: RefCell<Kept> = RefCell::new(Kept {
+        made_for: (0, 0),
+        hasher: RowHasher::new(0, 0),
+        values: vec![Datum::null(); MOST_COLUMNS],
+        nulls: vec![false; MOST_COLUMNS],
+    });
+}
+
 #[pg_guard]
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn etl_row_hash(info: pg_sys::FunctionCallInfo) -> Datum {
-    thread_local! {
-        static KEPT: std::cell::RefCell<((usize, u64), RowHasher, Vec<Datum>, Vec<bool>)> =
-            std::cell::RefCell::new(((0, 0), RowHasher::new(0, 0), vec![Datum::null(); MOST_COLUMNS], vec![false; MOST_COLUMNS]));
-    }
     // SAFETY: the function is strict, and takes a bigint and a record. The arrays have room for any row.
-    KEPT.with_borrow_mut(|(made_for, hasher, values, nulls)| unsafe {
+    KEPT.with_borrow_mut(|Kept { made_for, hasher, values, nulls }| unsafe {
         let [seed, row] = (*info).args.as_slice(2) else { unreachable!("two arguments") };
         let header = pg_sys::pg_detoast_datum(row.value.cast_mut_ptr()).cast::<pg_sys::HeapTupleHeaderData>();
         let of_datum = (*header).t_choice.t_datum;

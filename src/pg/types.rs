@@ -51,9 +51,9 @@ impl Column {
 
     /// As SQL, if the type has one.
     pub fn collation_name(&self) -> Option<String> {
+        let collation = Some(self.collation).filter(|&collation| collation != Oid::INVALID)?;
         // SAFETY: a catalog look-up that gives a C string.
-        (self.collation != Oid::INVALID)
-            .then(|| unsafe { from_c_string(pg_sys::generate_collation_name(self.collation)) })?
+        unsafe { from_c_string(pg_sys::generate_collation_name(collation)) }
     }
 
     /// The column with a domain's underlying type in place of the domain.

@@ -19,7 +19,8 @@ pub fn require_declared(options: &Options, table: &Table) -> Result<()> {
         options.columns.keys().filter(|_| options.transform.is_none()).filter_map(|name| declared(options, name))
     {
         let stored = table.find(&wanted.name)?.map(|stored| &stored.column);
-        if let Some(stored) = stored.filter(|stored| (stored.oid, stored.typmod) != (wanted.oid, wanted.typmod)) {
+        let is_it = |column: &Column| column.oid == wanted.oid && [-1, column.typmod].contains(&wanted.typmod);
+        if let Some(stored) = stored.filter(|stored| !is_it(stored) && !is_it(&stored.base())) {
             let (name, has, wanted) = (&stored.name, stored.type_name(), wanted.type_name());
             return Err(Fault::BadArgument
                 .error(format!(

@@ -210,26 +210,15 @@ at_both_sites! {
         }
     }
 
-    fn an_altered_query_loses_no_row_below_the_watermark(site) {
-        for options in [BY_ID, APPEND] {
-            let s = Sync::at(site, STAMPED);
-            let alter = |query, cursor| s.run(format!("SELECT etl.alter_pipeline('p', {})", s.query(query, cursor)));
-            s.pipeline(&s.query("SELECT * FROM s WHERE id > 1", EXACT), options);
-            s.insert("(1, '2025-03-01'), (2, '2025-03-02')").sync();
-            alter("SELECT * FROM s WHERE id > 1", "cursor => 'at', lookback => '1 hour'");
-            assert_eq!(s.sync(), IDLE);
-            alter("SELECT * FROM s", EXACT);
-            if options == APPEND {
-                s.stops("").is("ET302").says(&["altered", "force", "etl.reset"]);
-                assert_eq!([s.sync_with("force => true"), s.sync(), s.ids()], [IDLE, IDLE, "2"]);
-                s.run("TRUNCATE t; SELECT etl.reset('p')");
-            }
-            s.sync();
-            assert_eq!([s.ids(), s.sync()], ["1 2", IDLE]);
-            alter("SELECT * FROM s WHERE id >= 0", EXACT);
-            s.insert("(0, '2025-02-01')").run("SELECT etl.set_watermark('p', '2025-03-02')");
-            assert_eq!([s.sync(), s.ids()], [IDLE, "1 2"]);
-        }
+    fn an_altered_query_keeps_the_watermark_and_says_so(site) {
+        let s = Sync::at(site, STAMPED);
+        s.pipeline(&s.query("SELECT * FROM s WHERE id > 1", EXACT), BY_ID);
+        s.insert("(1, '2025-03-01'), (2, '2025-03-02')").sync();
+        s.run(format!("SELECT etl.alter_pipeline('p', {})", s.query("SELECT * FROM s", EXACT)));
+        s.noticed("etl.reset");
+        assert_eq!([s.sync(), s.ids()], [IDLE, "2"]);
+        s.run("SELECT etl.reset('p')");
+        assert_eq!([s.sync(), s.ids()], ["loaded +1 ~0 -0", "1 2"]);
     }
 
     fn a_change_to_append_or_to_another_cursor_is_refused_while_it_could_double_rows(site) {

@@ -26,8 +26,6 @@ const UNSEEN_IDS: i64 = 1000;
 #[serde(default)]
 struct State {
     cursor: Option<Cursor>,
-    /// The `digest` of the source that all this is about.
-    source: Option<String>,
     /// What `etl.watermark` shows.
     greatest: Option<i64>,
     floor: Floor,
@@ -88,36 +86,8 @@ impl Watermark {
             self.forget();
         }
         let (cursor, floor, position) = (Some(cursor.clone()), Floor::at(position), Some(position));
-        self.state = State {
-            cursor,
-            source: Some(digest(reader)),
-            greatest: position,
-            floor,
-            least: position,
-            landmarks: None,
-            ..self.state.clone()
-        };
-        Ok(())
-    }
-
-    fn is_of_other_source(&self, reader: &Reader) -> bool {
-        self.state.source.as_ref().is_some_and(|before| *before != digest(reader))
-    }
-
-    /// An altered source may have rows below the watermark that the earlier one did not.
-    fn follow_source(&mut self, reader: &Reader) -> Result<()> {
-        if reader.is_append && reader.target.is_some() {
-            return reader.start.request.guard(
-                "the source was altered, and rows that it has gained below the watermark would never be appended"
-                    .into(),
-                "They cannot be told from those that the table has already.".into(),
-                "empty the table, and call etl.reset",
-            );
-        }
-        pg::notice("the source was altered, so it is read again from its start");
-        let least = self.state.least;
-        self.forget();
-        self.state.least = least;
+        self.state =
+            State { cursor, greatest: position, floor, least: position, landmarks: None, ..self.state.clone() };
         Ok(())
     }
 
@@ -136,13 +106,9 @@ impl Watermark {
         }
         if is_other {
             self.forget();
-        } else if self.is_of_other_source(reader) {
-            self.follow_source(reader)?;
-        }
-        if reader.is_append && self.state.has_uncounted {
+        } else if reader.is_append && self.state.has_uncounted {
             self.state.taken.cover([i64::MIN, self.state.floor.position.unwrap_or(i64::MIN)]);
         }
-        self.state.source = Some(digest(reader));
         (self.state.cursor, self.state.has_uncounted) = (Some(cursor.clone()), !reader.counts_rows());
         Ok(())
     }
@@ -156,11 +122,7 @@ impl Watermark {
     /// Where the next plain run will read.
     pub fn next_window(&self, reader: &Reader, cursor: &Cursor) -> Result<Span> {
         let (start, lookback) = (reader.first_position(cursor)?, cursor.lookback(reader.source.lookback.as_deref())?);
-        Ok(match self.state.cursor.as_ref() == Some(cursor) {
-            true if self.is_of_other_source(reader) => [self.state.least.unwrap_or(start), i64::MAX],
-            true => self.window(start, lookback),
-            false => [start, i64::MAX],
-        })
+        Ok(if self.state.cursor.as_ref() == Some(cursor) { self.window(start, lookback) } else { [start, i64::MAX] })
     }
 
     /// Gives the positions to read, and the rows there that are new if the pipeline must tell them apart. With a `range`,
@@ -229,18 +191,9 @@ impl Watermark {
                 )));
         }
         self.forget();
-        (self.state.source, self.state.has_uncounted) = (Some(digest(reader)), !reader.counts_rows());
+        self.state.has_uncounted = !reader.counts_rows();
         Ok(())
     }
-}
-
-/// Of all that decides which rows the source has.
-fn digest(reader: &Reader) -> String {
-    let mut source = serde_json::to_value(&reader.start.spec.source).expect("plain data");
-    for arguments in source.as_object_mut().into_iter().flat_map(|kinds| kinds.values_mut()) {
-        arguments["lookback"].take();
-    }
-    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(source.to_string().as_bytes()))
 }
 
 fn clock(reader: &Reader, cursor: &Cursor) -> Result<i64> {
