@@ -1,7 +1,7 @@
 //! Rows that the sieve found to differ from the stored row of their key.
 //!
-//! Each may yet lose to a later row of its key, so they wait. When many have come and no key twice, the run bets that
-//! none will, and writes them as they come. If it loses the bet, it starts over.
+//! Each may yet lose to a later row of its key, so they wait. When many have come and no key twice, a run that can write directly
+//! bets that none will, and writes them as they come. If it loses the bet, it starts over.
 
 use etl_fetch::Result;
 
@@ -9,7 +9,7 @@ use super::Merge;
 use crate::history::History;
 use crate::pg::{Spool, Val};
 use crate::run::Again;
-use crate::write::{Updater, can_update_directly};
+use crate::write::{Updater, can_update_directly, differences_decide};
 
 const MOST_WAITING: u64 = 20_000;
 
@@ -25,24 +25,27 @@ pub struct Changed<'a> {
 impl<'a> Changed<'a> {
     pub fn new(merge: Merge<'a>, history: &'a History) -> Option<Self> {
         let new = || Self { merge, history, waiting: merge.layout.spool(), updater: None, has_repeats: false };
-        can_update_directly(merge).then(new)
+        // UPDATE checks the key, as the direct write does, but not the order.
+        let is_by_sql = differences_decide(merge) && merge.layout.order.is_none() && merge.layout.has_plain_key();
+        (can_update_directly(merge) || is_by_sql).then(new)
     }
 
-    /// `tid` is the place of the stored row. What is in doubt goes to `passed`.
-    pub fn take(&mut self, row: &[Val], tid: Val, passed: &mut Spool) {
+    /// `place` is the `ctid` and `tableoid` of the stored row. What is in doubt goes to `passed`.
+    pub fn take(&mut self, row: &[Val], place: [Val; 2], passed: &mut Spool) {
         let (Merge { run, layout, .. }, unplaced) = (self.merge, self.merge.layout.follows_same());
-        let mut write = |updater: &mut Updater, row: &[Val], tid: Val| match updater.update(row, tid) {
+        let mut write = |updater: &mut Updater, row: &[Val], place: &[Val]| match updater.update(row, place) {
             true => run.count(|counts| counts.updated += 1),
             false => passed.push(&row[..unplaced]),
         };
         if let Some(updater) = &mut self.updater {
-            return write(updater, row, tid);
+            return write(updater, row, &place);
         }
-        self.waiting.push_both(&row[..unplaced], &[Val::NULL, tid]);
-        if self.waiting.len() == MOST_WAITING && !self.has_repeats && !run.is_plain {
+        self.waiting.push_both(&row[..unplaced], &[Val::NULL, place[0], place[1]]);
+        if self.waiting.len() == MOST_WAITING && !self.has_repeats && !run.is_plain && can_update_directly(self.merge) {
             run.retry.is_loading_directly.set(true);
             let updater = self.updater.insert(Updater::new(self.merge, self.history));
-            std::mem::replace(&mut self.waiting, layout.spool()).for_each(|row| write(updater, row, row[unplaced + 1]));
+            std::mem::replace(&mut self.waiting, layout.spool())
+                .for_each(|row| write(updater, row, &row[unplaced + 1..]));
         }
     }
 

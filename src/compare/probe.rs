@@ -3,7 +3,6 @@
 use super::Merge;
 use super::verdicts::has_repeats;
 use crate::pg::{LookUp, Spool, Val};
-use crate::spec::KeyMatch;
 use crate::target::Role;
 use crate::write::can_update_directly;
 
@@ -11,13 +10,12 @@ use crate::write::can_update_directly;
 /// SQL has to judge them.
 pub fn probe(merge: Merge, rows: &mut Spool) -> Option<Spool> {
     let Merge { run, table, layout, .. } = merge;
-    let numbers = layout.numbers().filter(|_| can_update_directly(merge) && table.may_select)?;
+    let numbers = layout.numbers().filter(|_| can_update_directly(merge) && table.is_plain && table.may_select)?;
     let in_key = |number: &i16| layout.key.iter().copied().find(|&at| numbers[at] == *number);
     let mut indexes = table.unique_indexes.iter().filter(|index| index.is_searchable);
     let (index, indexed) =
         indexes.find_map(|index| Some((index, index.numbers.iter().map(in_key).collect::<Option<Vec<_>>>()?)))?;
-    let is_simple = layout.key_match == KeyMatch::Exact
-        && !layout.null_keys
+    let is_simple = layout.has_plain_key()
         && layout.key.iter().all(|&at| layout.fields[at].column.equals_bytewise())
         && layout.with_role(Role::SoftDelete).is_none();
     if !is_simple || rows.is_empty() || has_repeats(merge, rows) {
@@ -33,7 +31,9 @@ pub fn probe(merge: Merge, rows: &mut Spool) -> Option<Spool> {
             match found.filter(|found| is_same(found.1, &layout.key)) {
                 None => rows.push(row),
                 Some((_, stored)) if is_same(stored, &compared) => run.count(|counts| counts.unchanged += 1),
-                Some((tid, _)) => changed.push_both(&row[..layout.follows_same()], &[Val::NULL, tid]),
+                Some((tid, _)) => {
+                    changed.push_both(&row[..layout.follows_same()], &[Val::NULL, tid, Val::oid(table.oid)])
+                }
             }
         })
     });

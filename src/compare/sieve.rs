@@ -136,7 +136,9 @@ impl<'a> Sieve<'a> {
             }
             (State::Unseen, false) if let Some(changed) = &mut self.changed => {
                 *state = State::Passed;
-                changed.take(row, Val::fixed(&self.wave.prints[at][2].to_le_bytes()[..6]), passed);
+                let place = self.wave.prints[at][2];
+                let (tid, table) = (place.to_le_bytes(), self.tables[(place >> 48) as usize]);
+                changed.take(row, [Val::fixed(&tid[..6]), Val::word(table)], passed);
             }
             (State::Unseen | State::Passed, _) => {
                 self.changed.iter_mut().for_each(|changed| changed.has_repeats = true);

@@ -56,7 +56,7 @@ pub fn find_older(merge: Merge) -> Result<(u64, Spool)> {
             Entry::Occupied(slot) => slot.into_mut(),
         };
         let push = |spool: &mut Spool, Newest { table, tid, .. }: Newest| {
-            tid.iter().for_each(|tid| merge.push_place(spool, &[Val::fixed(tid), Val::word(i64::from(table as i32))]))
+            tid.iter().for_each(|tid| merge.push_place(spool, &[Val::fixed(tid), Val::oid(table.into())]))
         };
         if rank < newest.rank {
             push(&mut older, this);

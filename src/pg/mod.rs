@@ -32,7 +32,7 @@ pub use spool::{Numbers, Spool};
 pub use sql::{Sql, sql};
 pub use temp_file::TempFile;
 pub use type_hash::TypeHash;
-pub use types::{Codec, Column, oid, quote_if_needed};
+pub use types::{Codec, Column, column_number, oid, quote_if_needed};
 pub use value::{Block, Val, is_utf8_database, recycle};
 pub use worker::{Worker, leave_to_backend, offload};
 

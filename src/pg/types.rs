@@ -114,6 +114,14 @@ impl Column {
     }
 }
 
+/// A partition has the columns of its parent, but may number them otherwise.
+pub fn column_number(table: Oid, name: &str) -> i16 {
+    // SAFETY: a catalog look-up.
+    let number = unsafe { pg_sys::get_attnum(table, c_string(name).as_ptr()) };
+    assert!(number > 0, "a partition has each column of its parent");
+    number
+}
+
 pub fn quote_if_needed(name: &str) -> String {
     let name = c_string(name);
     // SAFETY: gives its argument, or a new C string.

@@ -53,6 +53,10 @@ impl<'a> Val<'a> {
         Val::new(bytes.as_ptr() as usize, FIXED, bytes.len())
     }
 
+    pub fn oid(oid: pg_sys::Oid) -> Self {
+        Val::word(i64::from(oid.to_u32() as i32))
+    }
+
     /// A `timestamptz`.
     pub fn time(time: chrono::DateTime<chrono::Utc>) -> Self {
         Val::word(time.timestamp_micros() - EPOCH)

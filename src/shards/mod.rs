@@ -103,7 +103,7 @@ impl StoredRows {
         let ((mut keys, key), mut copy) = (key_spool(layout, &[]), Spool::new(&columns));
         wanted.for_each(|row| keys.push(&key.iter().map(|&at| row[at]).collect::<Vec<_>>()));
         let select = |shards: Shards| {
-            let (same_key, among) = (statements::same_key_on_shard("t", layout), shards.expect("by key")("t"));
+            let (same_key, among) = (statements::has_same_key("t", layout), shards.expect("by key")("t"));
             sql(format!("{all} WHERE EXISTS (SELECT 1 FROM incoming i WHERE {same_key} AND {among})")).giving(&columns)
         };
         on_workers(merge, &keys, true, select, &mut pg::infallible(|row| copy.push(row)))?;

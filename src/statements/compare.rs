@@ -57,6 +57,20 @@ fn key_joins(layout: &Layout) -> Vec<(String, String)> {
     vec![(plain, format!("NOT {}", any_null(&ours))), (format!("{with_nulls} AND ({stored_null})"), any_null(&ours))]
 }
 
+/// Whether `i` and the stored `row` have the same key.
+pub fn has_same_key(row: &str, layout: &Layout) -> String {
+    let same = |&at: &usize| {
+        let column = &layout.fields[at].column;
+        let [t, i] = [format!("{row}.{}", quoted(&column.name)), incoming(at)]
+            .map(|value| key_expression(&value, column, layout.key_match));
+        match layout.null_keys && layout.distribution != Some(at) {
+            true => format!("ARRAY[{t}::{}] = ARRAY[{i}]", column.base().type_name()),
+            false => compared(&t, "=", &i, column),
+        }
+    };
+    list(layout.key.iter().map(same), " AND ")
+}
+
 pub fn key_text(layout: &Layout) -> String {
     identity_text(key_parts(layout, incoming))
 }

@@ -1,21 +1,7 @@
 //! The statements that only a distributed table needs. Each join has its distribution column, so that it runs on the workers.
 
-use super::{compared, incoming, is_older, key_expression, list, live, quoted, stored, table_of};
+use super::{compared, has_same_key, incoming, is_older, key_expression, list, live, quoted, stored, table_of};
 use crate::target::{Layout, Table};
-
-/// Whether `i` and the stored `row` have the same key.
-pub fn same_key_on_shard(row: &str, layout: &Layout) -> String {
-    let same = |&at: &usize| {
-        let column = &layout.fields[at].column;
-        let [t, i] = [format!("{row}.{}", quoted(&column.name)), incoming(at)]
-            .map(|value| key_expression(&value, column, layout.key_match));
-        match layout.null_keys && layout.distribution != Some(at) {
-            true => format!("ARRAY[{t}::{}] = ARRAY[{i}]", column.base().type_name()),
-            false => compared(&t, "=", &i, column),
-        }
-    };
-    list(layout.key.iter().map(same), " AND ")
-}
 
 /// Whether `i` differs from `t`, and is not stale.
 pub fn replaces(layout: &Layout) -> String {
@@ -59,7 +45,7 @@ pub fn differences(
         let part = |&at: &usize| key_expression(&incoming(at), &layout.fields[at].column, layout.key_match);
         let rows = format!("count(*) OVER (PARTITION BY {})", list(layout.key.iter().map(part), ", "));
         let key = list(layout.key.iter().map(|&at| stored(layout, at)), ", ");
-        (if has_repeats { rows } else { "1".into() }, key, same_key_on_shard("t", layout), "AND i._copy = 1")
+        (if has_repeats { rows } else { "1".into() }, key, has_same_key("t", layout), "AND i._copy = 1")
     };
     format!(
         "SELECT i._number, t._etl_tid, t._etl_table, {theirs}

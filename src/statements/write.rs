@@ -1,7 +1,7 @@
 //! The statements of the write step. With `images`, each returns the whole row before and after. One that finds
 //! rows by their place puts the `_number` first.
 
-use super::{compared, incoming, list, quoted, replaces, same_key_on_shard, table_of};
+use super::{compared, has_same_key, incoming, list, quoted, replaces, table_of};
 use crate::target::{Layout, Role, Table};
 
 /// For a distributed table whose rows are found by key: gives a condition on the table, under the name that it is given, which
@@ -18,7 +18,7 @@ fn is_at_place(row: &str, layout: &Layout, shards: Shards) -> String {
         });
         return format!("{row}.ctid = i._tid AND {is_compared}{}", on_shard.unwrap_or_default());
     };
-    let found = format!("{} AND {}", same_key_on_shard(row, layout), among(row));
+    let found = format!("{} AND {}", has_same_key(row, layout), among(row));
     match row {
         "t" => format!("{found} AND coalesce({is_compared}, {})", replaces(layout)),
         _ => found,
@@ -33,8 +33,8 @@ pub fn insert(table: &Table, layout: &Layout, images: bool) -> String {
     format!("INSERT INTO {} AS t ({names}) {overriding} SELECT {values} FROM incoming i {returning}", table.sql)
 }
 
-fn update_with(table: &Table, layout: &Layout, shards: Shards, assignments: &str, images: bool) -> String {
-    let (target, same_row) = (&table.sql, is_at_place("t", layout, shards));
+fn update_with(table: &Table, layout: &Layout, shards: Shards, assignments: &str, guard: &str, images: bool) -> String {
+    let (target, same_row) = (&table.sql, is_at_place("t", layout, shards) + guard);
     match images {
         // A row that someone else changed meanwhile has another xmin, and is left for the next round.
         true => format!(
@@ -62,11 +62,14 @@ pub fn update(table: &Table, layout: &Layout, shards: Shards, images: bool) -> S
     if set.is_empty() {
         set = fixed;
     }
+    // The sieve gives a place by the key's hash alone.
+    let guard = layout.has_plain_key().then(|| format!(" AND ({}) IS TRUE", has_same_key("t", layout)));
     update_with(
         table,
         layout,
         shards,
         &list(set.into_iter().map(|at| format!("{} = {}", quoted(&layout.fields[at].column.name), incoming(at))), ", "),
+        &guard.unwrap_or_default(),
         images,
     )
 }
@@ -79,6 +82,7 @@ pub fn delete_softly(table: &Table, layout: &Layout, shards: Shards, images: boo
         layout,
         shards,
         &list(stamps.map(|field| format!("{} = $1::timestamptz", quoted(&field.column.name))), ", "),
+        "",
         images,
     )
 }

@@ -5,11 +5,7 @@ SELECT c.oid::int8, format('%I.%I', n.nspname, c.relname) AS sql, c.relname AS n
        has_table_privilege(c.oid, 'SELECT') AS may_select,
        has_table_privilege(c.oid, 'INSERT') AS may_insert,
        has_table_privilege(c.oid, 'UPDATE') AS may_update,
-       c.relkind = 'r' AND c.relam = 2 AND NOT (
-           c.relispartition OR c.relhassubclass OR c.relhasrules OR row_security_active(c.oid)
-           OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid)
-           OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')
-       ) AS is_plain,
+       has_plain_leaves, has_plain_leaves AND c.relkind = 'r' AND NOT c.relispartition AS is_plain,
        c.relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (tree.leaves || c.oid) AND tgtype & 7 = 7) AS rewrites_rows,
        to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL AS has_citus,
        tree.leaves::int8[],
@@ -32,4 +28,10 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 CROSS JOIN LATERAL (
     SELECT coalesce(array_agg(relid::oid), ARRAY[c.oid]) FROM pg_partition_tree(c.oid) WHERE isleaf
 ) tree(leaves)
+CROSS JOIN LATERAL (SELECT NOT (
+    c.relkind = 'r' AND c.relhassubclass OR c.relhasrules OR row_security_active(c.oid)
+    OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (tree.leaves) AND (relkind <> 'r' OR relam <> 2))
+    OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (tree.leaves || c.oid))
+    OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')
+)) p(has_plain_leaves)
 WHERE c.oid = $1::oid

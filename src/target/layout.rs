@@ -214,6 +214,11 @@ impl Layout {
         Ok(())
     }
 
+    /// Whether keys are compared by their types' own `=`.
+    pub fn has_plain_key(&self) -> bool {
+        !self.key.is_empty() && self.key_match == KeyMatch::Exact && !self.null_keys
+    }
+
     /// Whether Citus keeps all rows of one key in one shard.
     pub fn is_sharded_by_key(&self) -> bool {
         let is_exact = |at: usize| self.key_match == KeyMatch::Exact || !self.fields[at].column.is_string();

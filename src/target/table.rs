@@ -25,6 +25,8 @@ pub struct Table {
     pub may_update: bool,
     /// A heap with no trigger, rule, policy, parent or child.
     pub is_plain: bool,
+    /// The same, but that it may be a partition, or have such heaps as its partitions.
+    pub has_plain_leaves: bool,
     pub has_deferred: bool,
     /// Whether a trigger or a rule may make INSERT store something other than it is given.
     pub rewrites_rows: bool,
@@ -134,7 +136,7 @@ impl Table {
         let listed = listed.arg(self.oid.to_u32()).privileged().same_snapshot(true);
         match self.has_citus.then(|| pg::with_latest_snapshot(|| listed.values().pop())).flatten() {
             None => Ok(self),
-            Some(distribution @ Some(_)) => Ok(Table { distribution, is_plain: false, ..self }),
+            Some(distribution @ Some(_)) => Ok(Table { distribution, is_plain: false, has_plain_leaves: false, ..self }),
             Some(None) => Err(Fault::BadTarget
                 .error(format!("cannot write to table \"{}\", which Citus copies or keeps whole", self.name))
                 .detail("Rows are found by their distribution column and their place, so each must be in one shard only.")

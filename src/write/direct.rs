@@ -1,10 +1,12 @@
 //! The shortcuts into a plain table: new rows go in page by page, and changed ones are written by their place.
 
+use std::collections::BTreeMap;
+
 use etl_fetch::Result;
 
 use crate::compare::Merge;
 use crate::history::{Change, History, Recorder};
-use crate::pg::{DirectInsert, DirectUpdate, RowSink, Spool, Val, recycle};
+use crate::pg::{Column, DirectInsert, DirectUpdate, RowSink, Spool, Val, column_number, recycle};
 use crate::settings;
 use crate::spec::Mode;
 
@@ -31,28 +33,44 @@ pub fn differences_decide(Merge { run, layout, .. }: Merge) -> bool {
 pub fn can_update_directly(merge: Merge) -> bool {
     let Merge { table, layout, .. } = merge;
     let is_counted = layout.order.is_none_or(|at| layout.fields[at].column.is_counted());
-    differences_decide(merge) && is_counted && table.is_plain && table.may_update
+    differences_decide(merge) && is_counted && table.has_plain_leaves && table.may_update
 }
 
 pub struct Updater<'a> {
     merge: Merge<'a>,
-    target: DirectUpdate,
-    numbers: Vec<i16>,
+    /// The table, or those of its partitions that were written to.
+    leaves: BTreeMap<u32, Leaf>,
     recorder: Recorder<'a>,
     spare: Vec<Val<'static>>,
 }
 
+struct Leaf {
+    target: DirectUpdate,
+    /// Its numbers for the fields, and for all columns of the table.
+    fields: Vec<i16>,
+    columns: Vec<i16>,
+}
+
+impl Leaf {
+    fn open(Merge { table, layout, .. }: Merge, oid: u32) -> Self {
+        let number = |column: &Column| column_number(oid.into(), &column.name);
+        let fields: Vec<_> = layout.fields.iter().map(|field| number(&field.column)).collect();
+        let columns = table.columns.iter().map(|stored| number(&stored.column)).collect();
+        Self { target: DirectUpdate::new(oid.into(), &fields, table.partitions() as usize), fields, columns }
+    }
+}
+
 impl<'a> Updater<'a> {
     pub fn new(merge: Merge<'a>, history: &'a History) -> Self {
-        let (numbers, recorder) = (merge.layout.numbers().expect("checked"), history.recorder(Change::Update));
-        Self { merge, target: DirectUpdate::new(merge.table.oid, &numbers), numbers, recorder, spare: Vec::new() }
+        Self { merge, leaves: BTreeMap::new(), recorder: history.recorder(Change::Update), spare: Vec::new() }
     }
 
-    /// `tid` is the place of the row to replace. Writes nothing, and says so, where it is in doubt.
-    pub fn update(&mut self, row: &[Val], tid: Val) -> bool {
-        let Merge { table, layout, .. } = self.merge;
+    /// `place` is the `ctid` and `tableoid` of the row to replace. Writes nothing, and says so, where it is in doubt.
+    pub fn update(&mut self, row: &[Val], place: &[Val]) -> bool {
+        let (layout, oid) = (self.merge.layout, place[1].int() as u32);
+        let Leaf { target, fields, columns } = self.leaves.entry(oid).or_insert_with(|| Leaf::open(self.merge, oid));
         let approve = |stored: &[Val]| {
-            let stored = |at: usize| stored[self.numbers[at] as usize - 1];
+            let stored = |at: usize| stored[fields[at] as usize - 1];
             let rank = |val: Val| (!val.is_null()).then(|| val.int());
             layout.key.iter().all(|&at| row[at].is_same(stored(at)))
                 && layout.order.is_none_or(|at| rank(row[at]) >= rank(stored(at)))
@@ -60,17 +78,17 @@ impl<'a> Updater<'a> {
         let written = |before: &[Val], after: &[Val]| {
             let mut images = recycle(std::mem::take(&mut self.spare));
             for whole in [before, after] {
-                images.extend(table.columns.iter().map(|stored| whole[stored.number as usize - 1]));
+                images.extend(columns.iter().map(|&number| whole[number as usize - 1]));
             }
             self.recorder.push(&images);
             self.spare = recycle(images);
         };
-        self.target.update(tid, row, approve, written).is_some()
+        target.update(place[0], row, approve, written).is_some()
     }
 
     /// Whoever does not call this must roll back.
     pub fn finish(self) {
-        self.target.finish();
+        self.leaves.into_values().for_each(|leaf| leaf.target.finish());
         self.recorder.finish();
     }
 }
@@ -82,7 +100,7 @@ pub fn update(merge: Merge, history: &History, rows: &Spool) -> Result<Spool> {
     let outcome = history.attempt(|| {
         let (mut updater, tid) = (Updater::new(merge, history), merge.layout.follows_same() + 1);
         rows.for_each(|row| {
-            if !updater.update(row, row[tid]) {
+            if !updater.update(row, &row[tid..]) {
                 doubtful.push(row)
             }
         });

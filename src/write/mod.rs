@@ -13,7 +13,7 @@ use crate::history::{Change, History};
 use crate::pg::{Numbers, Spool, Val, recycle, sql};
 use crate::target::Role;
 use crate::{rejects, shards, statements};
-pub use direct::{Updater, can_update_directly, direct_insert_columns};
+pub use direct::{Updater, can_update_directly, differences_decide, direct_insert_columns};
 
 const MOST_ROUNDS: u32 = 50;
 
@@ -107,7 +107,7 @@ impl<'a> Writer<'a> {
     /// The workers of Citus compare and update in one statement, which saves a trip. Gives the rows that are left.
     fn update_unjudged(&self, rows: Spool) -> Result<Spool> {
         let Merge { run, table, layout, .. } = self.merge;
-        let is_simple = direct::differences_decide(self.merge) && layout.with_role(Role::SoftDelete).is_none();
+        let is_simple = differences_decide(self.merge) && layout.with_role(Role::SoftDelete).is_none();
         if !(layout.is_sharded_by_key() && table.may_update && is_simple) || compare::has_repeats(self.merge, &rows) {
             return Ok(rows);
         }
@@ -173,6 +173,9 @@ impl<'a> Writer<'a> {
 
     /// For rows that only a shortcut has judged. SQL judges those in doubt in the next round.
     fn update_changed(&mut self, rows: &Spool) -> Result<u64> {
+        if !can_update_directly(self.merge) {
+            return self.write_all(Change::Update, rows);
+        }
         let doubtful = direct::update(self.merge, self.history, rows)?;
         doubtful.for_each(|row| self.left.push(&row[..self.merge.layout.follows_same()]));
         Ok(rows.len() - doubtful.len())

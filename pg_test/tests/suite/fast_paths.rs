@@ -283,3 +283,27 @@ fn a_few_rows_into_a_large_table_end_alike() {
         }
     }
 }
+
+#[test]
+fn updates_of_partitions_and_under_triggers_end_alike() {
+    // One partition numbers its columns otherwise.
+    let partitioned = "CREATE TABLE t (id int, part int, v text, UNIQUE (id, part)) PARTITION BY LIST (part); \
+                       CREATE TABLE a PARTITION OF t FOR VALUES IN (0); \
+                       CREATE TABLE b (gone int, v text, part int, id int); ALTER TABLE b DROP gone; \
+                       ALTER TABLE t ATTACH PARTITION b DEFAULT; CREATE INDEX ON t (v)";
+    let skipping = trigger("skip", "BEFORE UPDATE", "FOR EACH ROW", "RETURN CASE WHEN NEW.id % 7 > 0 THEN NEW END;");
+    let triggered = format!("CREATE TABLE t (id int, part int, v text, UNIQUE (id, part)); {skipping}");
+    for (table, rows) in [(partitioned, 50), (partitioned, 45_000), (&triggered, 50), (&triggered, LARGE)] {
+        let file = |version: usize| csv("id,part,v", rows, |id| format!("{id},{},{}", id % 2, version * (id % 3)));
+        let [fast, slow] = twins(table, "key => '{id,part}'").map(|s| {
+            s.put(file(0)).reload();
+            let (before, counts) = (s.state()[0].clone(), s.put(file(1)).reload());
+            let by_index = s.one("SET enable_seqscan = off; SELECT count(*) FROM t WHERE v = '2'");
+            let after = s.state()[0].clone();
+            s.run(format!("RESET enable_seqscan; SELECT etl.undo({})", s.last_run()));
+            assert_eq!(s.state()[0], before);
+            (counts, by_index, after)
+        });
+        assert_eq!(fast, slow);
+    }
+}

@@ -29,7 +29,8 @@ struct Sorted {
 }
 
 impl Indexes {
-    pub fn new(open: &Open) -> Self {
+    /// So many `tables` share the memory.
+    pub fn new(open: &Open, tables: usize) -> Self {
         // SAFETY: the relation is open. Closing the result relation closes its indexes, and the sorts are in its memory.
         open.memory.run(|| unsafe {
             pg_sys::ExecOpenIndices(open.result, false);
@@ -43,7 +44,8 @@ impl Indexes {
                     && (*info).ii_ExclusionOps.is_null()
                     && (*info).ii_ReadyForInserts
                 {
-                    let (kilobytes, alone) = (((memory_budget() / 2 / count) >> 10).max(64) as i32, ptr::null_mut());
+                    let (kilobytes, alone) =
+                        (((memory_budget() / 2 / count / tables) >> 10).max(64) as i32, ptr::null_mut());
                     let sort =
                         pg_sys::tuplesort_begin_index_btree(open.relation, index, false, false, kilobytes, alone, 0);
                     sorted.push(Sorted { index, info, sort, repeats: 0, has_new_values: false });

@@ -60,7 +60,7 @@ impl DirectInsert {
     /// `numbers` are those of the columns that a row has values for.
     pub fn new(table: Oid, numbers: &[i16]) -> Self {
         let mut this = Self::into_empty(table, numbers);
-        this.indexes = Some(Indexes::new(&this.open));
+        this.indexes = Some(Indexes::new(&this.open, 1));
         this
     }
 

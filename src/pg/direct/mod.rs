@@ -1,7 +1,7 @@
 //! Searching and writing a plain heap table without the planner and executor.
 //!
 //! Defaults, generated columns, constraints and indexes apply as they do in SQL. Nothing here knows of rights, triggers,
-//! rules, row security or partitions: the caller has ruled those out.
+//! rules, row security or routing to partitions: the caller has ruled those out.
 
 mod indexes;
 mod insert;

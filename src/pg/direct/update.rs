@@ -17,12 +17,12 @@ pub struct DirectUpdate {
 }
 
 impl DirectUpdate {
-    /// `numbers` are those of the columns that a row has values for.
-    pub fn new(table: Oid, numbers: &[i16]) -> Self {
+    /// `numbers` are those of the columns that a row has values for. So many `tables` share the memory.
+    pub fn new(table: Oid, numbers: &[i16], tables: usize) -> Self {
         let open = Open::new(table, numbers);
         // SAFETY: the relation is open.
         unsafe { pg_sys::CheckCmdReplicaIdentity(open.relation, pg_sys::CmdType::CMD_UPDATE) };
-        Self { images: Default::default(), indexes: Indexes::new(&open), open }
+        Self { images: Default::default(), indexes: Indexes::new(&open, tables), open }
     }
 
     /// Without this the indexes lack the rows: whoever does not call it must roll back.
@@ -31,7 +31,7 @@ impl DirectUpdate {
     }
 
     /// `tid` is the place of a row that a statement of this run saw. It is updated if `approve` likes what is stored,
-    /// and if nobody else has changed it; then `written` is shown it before and after, with a NULL for each dropped column.
+    /// if it stays in its partition, and if nobody else has changed it; then `written` is shown it before and after, with a NULL for each dropped column.
     pub fn update<T>(
         &mut self,
         tid: Val,
@@ -65,6 +65,8 @@ impl DirectUpdate {
                     (*values.add(at), *nulls.add(at)) = (val.datum(), val.is_null());
                 }
                 open.complete(new);
+                let is_partition = (*(*relation).rd_rel).relispartition;
+                (!is_partition || pg_sys::ExecPartitionCheck(open.result, new, open.state, false)).then_some(())?;
                 let (command, mut failure, mut lock, mut entries) =
                     (pg_sys::GetCurrentCommandId(true), Default::default(), 0, NewEntries::default());
                 let none = ptr::null_mut();
