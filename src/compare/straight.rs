@@ -4,7 +4,8 @@
 use super::{KeyHasher, Merge, Seen};
 use crate::catalog::tombstones;
 use crate::history::{Change, History, Recorder};
-use crate::pg::{self, DirectInsert, Spool, Val, sql};
+use crate::pg::{self, Spool, Val, sql};
+use crate::write::{Inserter, can_insert_directly};
 
 /// Below this, new index files cost more than they save.
 pub const LEAST_ROWS: u64 = 5000;
@@ -12,7 +13,7 @@ pub const LEAST_ROWS: u64 = 5000;
 pub struct Straight<'a> {
     merge: Merge<'a>,
     recorder: Recorder<'a>,
-    bulk: DirectInsert,
+    bulk: Inserter<'a>,
     keys: Option<(KeyHasher, Seen)>,
 }
 
@@ -20,17 +21,19 @@ impl<'a> Straight<'a> {
     /// `None` if INSERT would do anything that this does not, or if the rows have keys and others use the table.
     pub fn begin(merge: Merge<'a>, history: &'a History, expected_rows: u64) -> Option<Self> {
         let Merge { run, table, layout, target_id } = merge;
-        let numbers = crate::write::direct_insert_columns(merge).filter(|_| !run.is_plain)?;
+        (can_insert_directly(merge) && !run.is_plain).then_some(())?;
         let keys = if layout.key.is_empty() { None } else { Some(KeyHasher::new(layout)?) };
         // An old snapshot does not show what others have added since, and they still see what this transaction deleted.
         let is_sure =
-            "SELECT pg_relation_size($1::oid) = 0 OR $2::bool AND pg_stat_get_xact_tuples_deleted($1::oid) = 0";
-        let is_sure = sql(is_sure).fixed().arg(table.oid.to_u32()).arg(pg::is_read_committed());
+            "SELECT bool_and(pg_relation_size(t::oid) = 0 OR $2::bool AND pg_stat_get_xact_tuples_deleted(t::oid) = 0)
+                       FROM json_array_elements_text($1::json) t";
+        let is_sure = sql(is_sure).fixed().arg(&table.leaves).arg(pg::is_read_committed());
+        let mut all = [table.oid].into_iter().chain(table.leaves.iter().map(|&leaf| leaf.into()));
         let is_empty = || is_sure.value() && table.is_empty();
         // The lock takes the right that LOCK does. If it turns out to be of no use, the rollback gives it back.
         let lock = || {
             pg::attempt(|| {
-                if table.may_update && pg::try_lock_exclusively(table.oid) && is_empty() {
+                if table.may_update && all.all(pg::try_lock_exclusively) && is_empty() {
                     Ok(())
                 } else {
                     Err(etl_fetch::Fault::BadTarget.error("in use"))
@@ -38,8 +41,8 @@ impl<'a> Straight<'a> {
             })
         };
         let bulk = match history.was_empty && !tombstones::exist(target_id) && lock().is_ok() {
-            true => DirectInsert::into_empty(table.oid, &numbers),
-            false if keys.is_none() => DirectInsert::new(table.oid, &numbers),
+            true => Inserter::new(merge, true),
+            false if keys.is_none() => Inserter::new(merge, false),
             false => return None,
         };
         run.retry.is_loading_directly.set(true);
@@ -63,7 +66,7 @@ impl<'a> Straight<'a> {
         if self.keys.as_mut().is_some_and(|(hasher, seen)| !seen.insert(hasher.key(row, &layout.key))) {
             return passed.push(row);
         }
-        self.recorder.push(self.bulk.insert(row));
+        self.bulk.insert(row, |image| self.recorder.push(image));
         run.count(|counts| counts.inserted += 1);
     }
 

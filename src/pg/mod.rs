@@ -24,7 +24,7 @@ mod worker;
 
 pub use call::Call;
 pub use detached::{Detached, Job, Will, run_detached, run_detached_in, transaction, wait_for_workers};
-pub use direct::{DirectInsert, DirectUpdate, LookUp};
+pub use direct::{DirectInsert, DirectUpdate, LookUp, Router};
 pub use error::{attempt, notice, storable, warn};
 pub use held::Held;
 pub use session::*;

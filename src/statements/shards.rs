@@ -1,6 +1,6 @@
 //! The statements that only a distributed table needs. Each join has its distribution column, so that it runs on the workers.
 
-use super::{compared, has_same_key, incoming, is_older, key_expression, list, live, quoted, stored, table_of};
+use super::{compared, has_same_key, incoming, is_older, key_expression, list, live, stored, table_of};
 use crate::target::{Layout, Table};
 
 /// Whether `i` differs from `t`, and is not stale.

@@ -33,5 +33,7 @@ CROSS JOIN LATERAL (SELECT NOT (
     OR EXISTS (SELECT FROM pg_class WHERE oid = ANY (tree.leaves) AND (relkind <> 'r' OR relam <> 2))
     OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (tree.leaves || c.oid))
     OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')
+    OR EXISTS (SELECT FROM pg_attribute a JOIN pg_attribute p ON (p.attrelid, p.attname) = (c.oid, a.attname)
+               WHERE c.relkind = 'p' AND a.attrelid = ANY (tree.leaves) AND a.attgenerated <> p.attgenerated)
 )) p(has_plain_leaves)
 WHERE c.oid = $1::oid

@@ -356,6 +356,18 @@ impl Layout {
         self.fields.iter().map(number).collect::<Option<_>>().filter(|_| self.marker.is_none() && !self.is_mixed())
     }
 
+    /// The same for the table or a partition of it, where `numbers` has some.
+    pub fn numbers_in(&self, table: pgrx::pg_sys::Oid) -> Vec<i16> {
+        self.fields.iter().map(|field| pg::column_number(table, &field.column.name)).collect()
+    }
+
+    /// The field of each of the table's columns, if it has one for all.
+    pub fn whole_row(&self, table: &Table) -> Option<Vec<usize>> {
+        let field_of =
+            |number| self.fields.iter().position(|field| field.stored.as_ref().is_some_and(|s| s.number == number));
+        table.columns.iter().map(|stored| field_of(stored.number)).collect()
+    }
+
     /// Whether the parts do not all have the same columns.
     pub fn is_mixed(&self) -> bool {
         self.fields.iter().any(|field| field.role == Role::Data && !field.lacking.is_empty())

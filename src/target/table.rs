@@ -35,7 +35,8 @@ pub struct Table {
     /// The column by which Citus distributes it.
     #[serde(skip)]
     pub distribution: Option<String>,
-    leaves: Vec<u32>,
+    /// Its partitions, or else itself.
+    pub leaves: Vec<u32>,
     pub columns: Vec<Stored>,
     pub unique_indexes: Vec<UniqueIndex>,
 }
@@ -210,6 +211,10 @@ impl Table {
 
     pub fn table_name(&self) -> TableName {
         TableName { schema: self.schema.clone(), name: self.name.clone() }
+    }
+
+    pub fn is_partitioned(&self) -> bool {
+        self.kind == 'p'
     }
 
     pub fn partitions(&self) -> u64 {

@@ -3,7 +3,8 @@
 //! Rows are found by their place, and none is locked before it is written. A row that someone else changed or added
 //! after it was compared is not written, but compared again.
 
-mod direct;
+mod insert;
+mod update;
 
 use etl_fetch::{Error, Fault, Result};
 
@@ -13,7 +14,8 @@ use crate::history::{Change, History};
 use crate::pg::{Numbers, Spool, Val, recycle, sql};
 use crate::target::Role;
 use crate::{rejects, shards, statements};
-pub use direct::{Updater, can_update_directly, differences_decide, direct_insert_columns};
+pub use insert::{Inserter, can_insert_directly};
+pub use update::{Updater, can_update_directly, differences_decide};
 
 const MOST_ROUNDS: u32 = 50;
 
@@ -123,14 +125,18 @@ impl<'a> Writer<'a> {
 
     fn insert(&self, rows: &Spool) -> Result<u64> {
         let (Merge { table, layout, .. }, history) = (self.merge, self.history);
-        if let Some(numbers) = direct_insert_columns(self.merge) {
-            history.record(Change::Insert, |record| direct::insert(self.merge, &numbers, rows, record))?;
-            return Ok(rows.len());
+        if can_insert_directly(self.merge) {
+            let insert = || {
+                let (mut inserter, mut recorder) = (Inserter::new(self.merge, false), history.recorder(Change::Insert));
+                rows.for_each(|row| inserter.insert(row, |image| recorder.push(image)));
+                inserter.finish();
+                recorder.finish();
+                Ok(())
+            };
+            return history.attempt(insert).map(|()| rows.len());
         }
         // Where the rows say all that is stored, the table need not give them back.
-        let field_of = |name: &str| layout.written().into_iter().find(|&at| layout.fields[at].column.name == name);
-        let whole: Option<Vec<_>> = table.columns.iter().map(|stored| field_of(&stored.column.name)).collect();
-        let (whole, mut count) = (whole.filter(|_| !table.rewrites_rows), 0);
+        let (whole, mut count) = (layout.whole_row(table).filter(|_| !table.rewrites_rows), 0);
         let mut insert = |returning: bool| {
             history.record(Change::Insert, |record| {
                 let statement = sql(statements::insert(table, layout, returning)).with("incoming", rows);
@@ -176,7 +182,7 @@ impl<'a> Writer<'a> {
         if !can_update_directly(self.merge) {
             return self.write_all(Change::Update, rows);
         }
-        let doubtful = direct::update(self.merge, self.history, rows)?;
+        let doubtful = update::update(self.merge, self.history, rows)?;
         doubtful.for_each(|row| self.left.push(&row[..self.merge.layout.follows_same()]));
         Ok(rows.len() - doubtful.len())
     }
@@ -185,7 +191,7 @@ impl<'a> Writer<'a> {
         if rows.is_empty() || !can_update_directly(self.merge) {
             return self.write_all(Change::Update, rows);
         }
-        let doubtful = direct::update(self.merge, self.history, rows)?;
+        let doubtful = update::update(self.merge, self.history, rows)?;
         Ok(rows.len() - doubtful.len() + self.write_all(Change::Update, &doubtful)?)
     }
 

@@ -307,3 +307,31 @@ fn updates_of_partitions_and_under_triggers_end_alike() {
         assert_eq!(fast, slow);
     }
 }
+
+#[test]
+fn inserts_into_partitions_of_partitions_end_alike() {
+    let table = "CREATE TABLE t (id int, part text, v text CHECK (v <> 'bad'), PRIMARY KEY (id, part)) PARTITION BY LIST (part); \
+                 CREATE TABLE a (v text CONSTRAINT t_v_check CHECK (v <> 'bad'), part text NOT NULL, id int NOT NULL) PARTITION BY HASH ((id)); \
+                 CREATE TABLE a0 PARTITION OF a FOR VALUES WITH (MODULUS 2, REMAINDER 0); \
+                 CREATE TABLE a1 PARTITION OF a FOR VALUES WITH (MODULUS 2, REMAINDER 1); \
+                 ALTER TABLE t ATTACH PARTITION a FOR VALUES IN ('p0'); CREATE TABLE b PARTITION OF t FOR VALUES IN ('p1'); \
+                 CREATE TABLE unused PARTITION OF t FOR VALUES IN ('p2'); CREATE INDEX ON t (v)";
+    for odd_rows in ["", "1,p1,again\n", "0,nowhere,a\n0,p0,bad\n"] {
+        let [fast, slow] = twins(table, "max_rejects => 2").map(|s| {
+            let mut seen = Vec::new();
+            for rows in [LARGE, LARGE + 100] {
+                seen.push(
+                    s.put(csv("id,part,v", rows, |id| format!("{id},p{},v{}", id % 3 % 2, id % 5)) + odd_rows).reload(),
+                );
+                seen.extend(s.rows(
+                    "SELECT tableoid::regclass::text, count(*), sum(hashtext(t::text)) FROM t GROUP BY 1 ORDER BY 1",
+                ));
+                seen.push(s.one("SET LOCAL enable_seqscan = off; SELECT count(*) FROM t WHERE v = 'v1'"));
+            }
+            s.run("SELECT etl.undo(1)");
+            assert_eq!(s.count("t"), 0);
+            seen
+        });
+        assert_eq!(fast, slow, "with {odd_rows:?}");
+    }
+}

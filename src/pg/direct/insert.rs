@@ -21,6 +21,7 @@ pub struct DirectInsert {
     differs: bool,
     filled: usize,
     bytes: usize,
+    most_bytes: usize,
     whole_row: Vec<Val<'static>>,
     open: Open,
 }
@@ -57,15 +58,9 @@ unsafe fn default_of(table: pg_sys::Relation, column: &pg_sys::FormData_pg_attri
 }
 
 impl DirectInsert {
-    /// `numbers` are those of the columns that a row has values for.
-    pub fn new(table: Oid, numbers: &[i16]) -> Self {
-        let mut this = Self::into_empty(table, numbers);
-        this.indexes = Some(Indexes::new(&this.open, 1));
-        this
-    }
-
-    /// Builds the indexes afterwards. This transaction has locked `table` exclusively.
-    pub fn into_empty(table: Oid, numbers: &[i16]) -> Self {
+    /// `numbers` are those of the columns that a row has values for. If `is_empty`, this transaction has locked `table`
+    /// exclusively, and its indexes are built afterwards. So many `tables` share the memory.
+    pub fn new(table: Oid, numbers: &[i16], is_empty: bool, tables: usize) -> Self {
         let open = Open::new(table, numbers);
         // SAFETY: the relation is open, and the expressions live in its executor state.
         let (page, defaults, columns) = open.memory.run(|| unsafe {
@@ -79,13 +74,14 @@ impl DirectInsert {
         });
         let differs = !defaults.is_empty() || columns.iter().any(|a| a.attgenerated != 0 || a.attisdropped);
         let whole_row = vec![Val::NULL; columns.len()];
-        Self { page, indexes: None, defaults, differs, filled: 0, bytes: 0, whole_row, open }
+        let (indexes, most_bytes) = ((!is_empty).then(|| Indexes::new(&open, tables)), BYTES.min(16 * BYTES / tables));
+        Self { page, indexes, most_bytes, defaults, differs, filled: 0, bytes: 0, whole_row, open }
     }
 
     /// Gives the row as it will be stored.
     #[inline]
     pub fn insert<'a>(&'a mut self, row: &[Val<'a>]) -> &'a [Val<'a>] {
-        if self.filled == SLOTS || self.bytes >= BYTES {
+        if self.filled == SLOTS || self.bytes >= self.most_bytes {
             self.flush();
         }
         let (slot, open) = (self.open.slot(self.filled), &self.open);

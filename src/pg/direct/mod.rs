@@ -1,11 +1,12 @@
 //! Searching and writing a plain heap table without the planner and executor.
 //!
 //! Defaults, generated columns, constraints and indexes apply as they do in SQL. Nothing here knows of rights, triggers,
-//! rules, row security or routing to partitions: the caller has ruled those out.
+//! rules or row security: the caller has ruled those out.
 
 mod indexes;
 mod insert;
 mod look_up;
+mod route;
 mod update;
 
 use std::cell::Cell;
@@ -17,6 +18,7 @@ use super::memory::Memory;
 use super::versions::{self, attributes};
 pub use insert::DirectInsert;
 pub use look_up::LookUp;
+pub use route::Router;
 pub use update::DirectUpdate;
 
 unsafe extern "C-unwind" {
@@ -73,6 +75,19 @@ impl Open {
         self.slots[at]
     }
 
+    /// What `ExecStoreVirtualTuple` does, without the cost of a guarded call for each row.
+    ///
+    /// # Safety
+    /// As for `complete`.
+    #[inline]
+    unsafe fn mark_filled(&self, slot: *mut TupleTableSlot) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            (*slot).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
+            (*slot).tts_nvalid = (*(*self.relation).rd_att).natts as i16;
+        }
+    }
+
     /// Computes the generated columns, and checks the constraints.
     ///
     /// # Safety
@@ -82,9 +97,7 @@ impl Open {
         // SAFETY: the caller's promise.
         unsafe {
             let (desc, result, state) = ((*self.relation).rd_att, self.result, self.state);
-            // What `ExecStoreVirtualTuple` does, without the cost of a guarded call for each row.
-            (*slot).tts_flags &= !(pg_sys::TTS_FLAG_EMPTY as u16);
-            (*slot).tts_nvalid = (*desc).natts as i16;
+            self.mark_filled(slot);
             let Some(constraints) = (*desc).constr.as_ref() else { return };
             if constraints.has_generated_stored {
                 // As for an insert, all of them are computed.

@@ -1,4 +1,4 @@
-//! The shortcuts into a plain table: new rows go in page by page, and changed ones are written by their place.
+//! The shortcut for changed rows of a plain table, or of its plain partitions: they are written by their place.
 
 use std::collections::BTreeMap;
 
@@ -6,22 +6,9 @@ use etl_fetch::Result;
 
 use crate::compare::Merge;
 use crate::history::{Change, History, Recorder};
-use crate::pg::{Column, DirectInsert, DirectUpdate, RowSink, Spool, Val, column_number, recycle};
+use crate::pg::{DirectUpdate, Spool, Val, column_number, recycle};
 use crate::settings;
 use crate::spec::Mode;
-
-/// The numbers of the columns that a row has values for, if INSERT would do nothing but store it.
-pub fn direct_insert_columns(Merge { table, layout, .. }: Merge) -> Option<Vec<i16>> {
-    layout.numbers().filter(|_| settings::fast_paths() && table.is_plain && table.may_insert)
-}
-
-/// Shows `record` each row as it is stored.
-pub fn insert(Merge { table, .. }: Merge, numbers: &[i16], rows: &Spool, record: RowSink) -> Result<()> {
-    let mut target = DirectInsert::new(table.oid, numbers);
-    rows.each(&mut |row| record(target.insert(row)))?;
-    target.finish();
-    Ok(())
-}
 
 /// Whether a whole row that differs from the stored one is to replace it, unless `order_by` says no.
 pub fn differences_decide(Merge { run, layout, .. }: Merge) -> bool {
@@ -53,9 +40,8 @@ struct Leaf {
 
 impl Leaf {
     fn open(Merge { table, layout, .. }: Merge, oid: u32) -> Self {
-        let number = |column: &Column| column_number(oid.into(), &column.name);
-        let fields: Vec<_> = layout.fields.iter().map(|field| number(&field.column)).collect();
-        let columns = table.columns.iter().map(|stored| number(&stored.column)).collect();
+        let fields = layout.numbers_in(oid.into());
+        let columns = table.columns.iter().map(|stored| column_number(oid.into(), &stored.column.name)).collect();
         Self { target: DirectUpdate::new(oid.into(), &fields, table.partitions() as usize), fields, columns }
     }
 }
