@@ -44,7 +44,10 @@ impl<'a> Inserter<'a> {
     pub fn insert(&mut self, row: &[Val], record: impl FnOnce(&[Val])) {
         let Merge { table, layout, .. } = self.merge;
         let oid = self.router.as_mut().map_or(table.oid, |(router, _)| router.partition_for(row));
-        let open = || DirectInsert::new(oid, &layout.numbers_in(oid), self.is_empty, table.partitions() as usize);
+        let open = || {
+            let is_empty = self.is_empty && table.leaves.contains(&oid.to_u32());
+            DirectInsert::new(oid, &layout.numbers_in(oid), is_empty, table.partitions() as usize)
+        };
         let stored = self.leaves.entry(oid.to_u32()).or_insert_with(open).insert(row);
         let Some((_, whole)) = &self.router else { return record(stored) };
         let mut image = recycle(std::mem::take(&mut self.spare));

@@ -24,6 +24,12 @@ pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
     let mut writer = Writer::new(merge, history);
     let passed = if stored == Stored::Any { writer.update_unjudged(passed)? } else { passed };
     let mut plan = compare::judge(merge, passed, true, stored)?;
+    // In one statement, as a deferrable constraint or a statement trigger expects.
+    match changed.take_if(|_| !can_update_directly(merge)) {
+        Some(rows) if plan.updates.is_empty() => plan.updates = rows,
+        Some(rows) => rows.for_each(|row| plan.updates.push(row)),
+        None => {}
+    }
     compare::guard_deletes(merge, &plan, missing.len(), &scope)?;
     let deleted = writer.apply(Change::Delete, &missing)?.count;
     if deleted < missing.len() && merge.table.has_row_security {
@@ -179,9 +185,6 @@ impl<'a> Writer<'a> {
 
     /// For rows that only a shortcut has judged. SQL judges those in doubt in the next round.
     fn update_changed(&mut self, rows: &Spool) -> Result<u64> {
-        if !can_update_directly(self.merge) {
-            return self.write_all(Change::Update, rows);
-        }
         let doubtful = update::update(self.merge, self.history, rows)?;
         doubtful.for_each(|row| self.left.push(&row[..self.merge.layout.follows_same()]));
         Ok(rows.len() - doubtful.len())

@@ -330,6 +330,7 @@ fn inserts_into_partitions_of_partitions_end_alike() {
             }
             s.run("SELECT etl.undo(1)");
             assert_eq!(s.count("t"), 0);
+            assert!(s.notices().iter().all(|notice| notice.code != "01000"), "PostgreSQL warns of a leak");
             seen
         });
         assert_eq!(fast, slow, "with {odd_rows:?}");

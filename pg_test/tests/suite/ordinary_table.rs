@@ -220,3 +220,20 @@ at_both_sizes! {
         assert_eq!(s.count("t"), 0);
     }
 }
+
+#[test]
+fn a_trigger_that_a_partition_gains_during_a_run_is_not_passed_over() {
+    let s =
+        Story::new("CREATE TABLE t (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE a PARTITION OF t DEFAULT");
+    s.pipeline("etl.query('SELECT 1 AS id FROM pg_advisory_xact_lock(7)')", "");
+    let other = s.connect();
+    other.run("SELECT pg_advisory_lock(7)");
+    let run = s.spawn("SELECT etl.reload('p')").blocked();
+    other.run(
+        trigger("negate", "BEFORE INSERT", "FOR EACH ROW", "NEW.id := -NEW.id; RETURN NEW;").replace("ON t", "ON a"),
+    );
+    other.run("SELECT pg_advisory_unlock(7)");
+    run.join().unwrap_err().is("40001");
+    s.reload();
+    assert_eq!(s.t(), ["-1"]);
+}

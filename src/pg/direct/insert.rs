@@ -11,6 +11,8 @@ use crate::pg::{Val, check_for_interrupts, versions};
 /// So many rows stay in the processor's cache until they are written.
 const SLOTS: usize = 256;
 const BYTES: usize = 1 << 20;
+/// In a slot and in its row, besides the content.
+const BYTES_PER_COLUMN: usize = 17;
 
 pub struct DirectInsert {
     page: Page,
@@ -61,7 +63,7 @@ impl DirectInsert {
     /// `numbers` are those of the columns that a row has values for. If `is_empty`, this transaction has locked `table`
     /// exclusively, and its indexes are built afterwards. So many `tables` share the memory.
     pub fn new(table: Oid, numbers: &[i16], is_empty: bool, tables: usize) -> Self {
-        let open = Open::new(table, numbers);
+        let open = Open::heap(table, numbers);
         // SAFETY: the relation is open, and the expressions live in its executor state.
         let (page, defaults, columns) = open.memory.run(|| unsafe {
             let columns = attributes((*open.relation).rd_att);
@@ -91,6 +93,7 @@ impl DirectInsert {
         open.scratch.run(|| unsafe {
             let (values, nulls) = ((*slot).tts_values, (*slot).tts_isnull);
             let columns = attributes((*slot).tts_tupleDescriptor);
+            self.bytes += BYTES_PER_COLUMN * columns.len();
             if open.places.len() < columns.len() {
                 nulls.write_bytes(1, columns.len());
                 self.whole_row.resize(columns.len(), Val::NULL);

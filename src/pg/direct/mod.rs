@@ -12,6 +12,7 @@ mod update;
 use std::cell::Cell;
 use std::ptr;
 
+use etl_fetch::Fault;
 use pgrx::pg_sys::{self, Oid, TupleTableSlot, ffi::pg_guard_ffi_boundary};
 
 use super::memory::Memory;
@@ -64,6 +65,19 @@ impl Open {
         // SAFETY: reads a variable.
         let handed_over = Cell::new(unsafe { pg_sys::XactLastRecEnd });
         Self { relation, state, result, places, slots: Vec::new(), handed_over, scratch: Memory::new(), memory }
+    }
+
+    /// For writing. The lock on a parent does not keep its partitions as they were.
+    fn heap(table: Oid, numbers: &[i16]) -> Self {
+        let open = Self::new(table, numbers);
+        // SAFETY: the relation is open.
+        let (relam, has_triggers) = unsafe { ((*(*open.relation).rd_rel).relam, !(*open.relation).trigdesc.is_null()) };
+        if relam != pg_sys::HEAP_TABLE_AM_OID || has_triggers {
+            let changed = Fault::Postgres(*b"40001")
+                .error("could not write to a partition of the target: it was changed meanwhile");
+            super::error::raise(&changed.hint("Run again."));
+        }
+        open
     }
 
     #[inline]
@@ -148,6 +162,7 @@ impl Drop for Open {
         // SAFETY: releases what `new` and `slot` took, once.
         unsafe {
             self.slots.iter().for_each(|&slot| pg_sys::ExecDropSingleTupleTableSlot(slot));
+            pg_sys::ExecResetTupleTable((*self.state).es_tupleTable, false);
             pg_sys::ExecCloseResultRelations(self.state);
             pg_sys::ExecCloseRangeTableRelations(self.state);
             pg_sys::FreeExecutorState(self.state);

@@ -19,7 +19,7 @@ pub struct DirectUpdate {
 impl DirectUpdate {
     /// `numbers` are those of the columns that a row has values for. So many `tables` share the memory.
     pub fn new(table: Oid, numbers: &[i16], tables: usize) -> Self {
-        let open = Open::new(table, numbers);
+        let open = Open::heap(table, numbers);
         // SAFETY: the relation is open.
         unsafe { pg_sys::CheckCmdReplicaIdentity(open.relation, pg_sys::CmdType::CMD_UPDATE) };
         Self { images: Default::default(), indexes: Indexes::new(&open, tables), open }
