@@ -65,6 +65,12 @@ struct Later {
     waiting: Vec<Spool>,
 }
 
+/// The `ctid` and `tableoid` of its row.
+fn place_of(print: &Print, tables: &indexmap::IndexSet<i64>) -> ([u8; 6], Val<'static>) {
+    let [tid @ .., _, _] = print[2].to_le_bytes();
+    (tid, Val::word(tables[(print[2] >> 48) as usize]))
+}
+
 fn shard(key: u64) -> usize {
     (key >> 32) as usize % SHARDS
 }
@@ -136,9 +142,8 @@ impl<'a> Sieve<'a> {
             }
             (State::Unseen, false) if let Some(changed) = &mut self.changed => {
                 *state = State::Passed;
-                let place = self.wave.prints[at][2];
-                let (tid, table) = (place.to_le_bytes(), self.tables[(place >> 48) as usize]);
-                changed.take(row, [Val::fixed(&tid[..6]), Val::word(table)], passed);
+                let (tid, table) = place_of(&self.wave.prints[at], &self.tables);
+                changed.take(row, [Val::fixed(&tid), table], passed);
             }
             (State::Unseen | State::Passed, _) => {
                 self.changed.iter_mut().for_each(|changed| changed.has_repeats = true);
@@ -185,8 +190,8 @@ impl<'a> Sieve<'a> {
             Ok(())
         })?;
         for (print, _) in self.wave.prints.iter().zip(&self.wave.states).filter(|(_, state)| **state == State::Unseen) {
-            let (tid, table) = (print[2].to_le_bytes(), self.tables[(print[2] >> 48) as usize]);
-            self.merge.push_place(missing, &[Val::fixed(&tid[..6]), Val::word(table)]);
+            let (tid, table) = place_of(print, &self.tables);
+            self.merge.push_place(missing, &[Val::fixed(&tid), table]);
         }
         Ok(())
     }

@@ -11,9 +11,10 @@ use etl_fetch::{Error, Fault, Result};
 use crate::compare::{self, Merge, Plan, Sifted, Stored};
 use crate::decode::Reject;
 use crate::history::{Change, History};
-use crate::pg::{Numbers, Spool, Val, recycle, sql};
+use crate::pg::{Numbers, Spool, Val, sql};
 use crate::target::Role;
 use crate::{rejects, shards, statements};
+use insert::WholeRow;
 pub use insert::{Inserter, can_insert_directly};
 pub use update::{Updater, can_update_directly, differences_decide};
 
@@ -132,31 +133,26 @@ impl<'a> Writer<'a> {
     fn insert(&self, rows: &Spool) -> Result<u64> {
         let (Merge { table, layout, .. }, history) = (self.merge, self.history);
         if can_insert_directly(self.merge) {
-            let insert = || {
-                let (mut inserter, mut recorder) = (Inserter::new(self.merge, false), history.recorder(Change::Insert));
-                rows.for_each(|row| inserter.insert(row, |image| recorder.push(image)));
+            history.record(Change::Insert, |record| {
+                let mut inserter = Inserter::new(self.merge, false);
+                rows.each(&mut |row| inserter.insert(row, &mut *record))?;
                 inserter.finish();
-                recorder.finish();
                 Ok(())
-            };
-            return history.attempt(insert).map(|()| rows.len());
+            })?;
+            return Ok(rows.len());
         }
         // Where the rows say all that is stored, the table need not give them back.
-        let (whole, mut count) = (layout.whole_row(table).filter(|_| !table.rewrites_rows), 0);
+        let (mut whole, mut count) = (WholeRow::new(self.merge).filter(|_| !table.rewrites_rows), 0);
+        let needs_returning = history.is_on() && whole.is_none();
         let mut insert = |returning: bool| {
             history.record(Change::Insert, |record| {
                 let statement = sql(statements::insert(table, layout, returning)).with("incoming", rows);
                 count = statement.each(record)?;
-                let Some(whole) = whole.as_ref().filter(|_| history.is_on() && !returning) else { return Ok(()) };
-                let mut spare = Vec::new();
-                rows.each(&mut |row| {
-                    let mut image = recycle(std::mem::take(&mut spare));
-                    image.extend(whole.iter().map(|&at| row[at]));
-                    record(&image).map(|()| spare = recycle(image))
-                })
+                let Some(whole) = whole.as_mut().filter(|_| history.is_on() && !returning) else { return Ok(()) };
+                rows.each(&mut |row| whole.show(row, &mut *record))
             })
         };
-        match insert(history.is_on() && whole.is_none()) {
+        match insert(needs_returning) {
             // Citus keeps the SQLSTATE of a worker's error only if rows are returned.
             Err(error) if table.distribution.is_some() && error.fault.sqlstate() == *b"XX000" => insert(true)?,
             outcome => outcome?,
