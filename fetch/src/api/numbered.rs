@@ -37,7 +37,8 @@ struct Walk<'a, 's> {
 /// With no `first`, the API is left to start, and its pages may count from 0 or from 1.
 pub fn walk(session: &mut Session, unit: Unit, first: Option<u64>, read: Read) -> Result<()> {
     let mut walk = Walk { session, unit, first, read, seen: HashSet::new(), has_moved: false };
-    let (mut sheet, mut moves, mut empty) = (walk.take(walk.start())?.0, 0, 0);
+    let (mut sheet, _) = walk.take(walk.start())?;
+    let (mut moves, mut empty) = (0, 0);
     while sheet.more.unwrap_or(!sheet.prints.is_empty()) {
         walk.session.count_empty(&mut empty, sheet.prints.len())?;
         (sheet, moves) = match walk.after(&sheet)? {
@@ -95,14 +96,18 @@ impl Walk<'_, '_> {
         // An offset can ask for the last record again. Otherwise it takes a second look at its page.
         let overlap = usize::from(self.unit == Unit::Offset && sheet.prints.len() > 1);
         let (mut next, mut records) = self.look(sheet.at + self.length(sheet) - overlap as u64)?;
-        let end =
-            if overlap == 1 { next.prints.first().copied() } else { self.look(sheet.at)?.0.prints.last().copied() };
-        if end.as_ref() != sheet.prints.last() {
+        let again = if overlap == 1 { None } else { Some(self.look(sheet.at)?.0.prints) };
+        let end = again.as_ref().map_or(next.prints.first(), |again| again.last());
+        if end != sheet.prints.last() {
             return Ok(None);
-        } else if self.unit == Unit::Page && self.first.is_none() && sheet.at == 0 && next.prints.last() == end.as_ref()
-        {
-            // Pages count from 1.
-            return Ok(Some(next));
+        }
+        if self.unit == Unit::Page && self.first.is_none() && sheet.at == 0 && next.prints.last() == end {
+            // Pages count from 1, unless two of them only end in twins.
+            if next.prints == sheet.prints || again.as_ref() == Some(&next.prints) {
+                return Ok(Some(next));
+            } else if again.as_ref() != Some(&sheet.prints) {
+                return Ok(None);
+            }
         } else if next.prints == sheet.prints && !next.prints.is_empty() {
             return Err(self.session.endless("it gives the same page again"));
         }

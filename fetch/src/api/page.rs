@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-use crate::format::{Cell, Kind, pick};
+use crate::format::{Cell, Kind, pick, raw_at};
 use crate::http::header::HeaderMap;
 use crate::http::{Request, Response, StatusCode};
 use crate::names::match_key;
@@ -13,7 +13,7 @@ use crate::{Error, Fault, Location, Result};
 
 pub struct Page {
     pub status: StatusCode,
-    pub headers: HeaderMap,
+    headers: HeaderMap,
     pub body: String,
     shown: Location,
     refusal: Error,
@@ -21,7 +21,9 @@ pub struct Page {
 
 impl Page {
     pub fn read(response: Response, request: &Request, limit: usize) -> Result<Self> {
-        let (status, headers, refusal) = (response.status(), response.headers().clone(), response.refusal());
+        let status = response.status();
+        let headers = response.headers().clone();
+        let refusal = response.refusal();
         let bytes = response.bytes(limit).map_err(|error| match error.fault {
             Fault::TooLarge => {
                 error.hint("Ask for smaller pages, or raise etl.max_row_size. etl.files reads any size.")
@@ -41,7 +43,7 @@ impl Page {
         Ok(page)
     }
 
-    pub fn has_no_body(&self) -> bool {
+    fn has_no_body(&self) -> bool {
         matches!(self.status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
     }
 
@@ -82,8 +84,9 @@ impl Page {
         self.text(path).map(|text| says_yes(&text))
     }
 
-    pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
+    /// Each value of a header. One that is not ASCII may lead to the next page all the same.
+    pub fn header(&self, name: &str) -> impl Iterator<Item = String> {
+        self.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()).into())
     }
 
     /// The objects of the array at `path`. An object there is one record, and null is none.
@@ -95,10 +98,11 @@ impl Page {
             self.error(Fault::SourceRefused, &what)
                 .hint("Give the names that lead to the array, as in records => 'data.items'.")
         };
-        let value = raw_at(&self.body, path, 32).ok_or_else(|| amiss(format!("has nothing at \"{path}\"")))?;
-        let records: Vec<&RawValue> = match value.as_bytes()[0] {
-            b'n' => Vec::new(),
-            b'{' => return Ok(vec![value]),
+        let value = if path.is_empty() { Some(self.body.trim_end()) } else { raw_at(&self.body, path) };
+        let value = value.ok_or_else(|| amiss(format!("has nothing at \"{path}\"")))?;
+        let records: Vec<&RawValue> = match value {
+            "null" => Vec::new(),
+            _ if value.starts_with('{') => return Ok(vec![value]),
             _ => serde_json::from_str(value).map_err(|_| amiss(format!("has no array at \"{path}\"")))?,
         };
         match records.iter().all(|record| record.get().starts_with('{')) {
@@ -116,21 +120,6 @@ fn text_at(json: &str, path: &str) -> Option<String> {
     let mut scratch = String::new();
     let cell = pick(Cell { kind: Kind::Json, text: json }, path, &mut scratch);
     (cell.kind != Kind::Null).then(|| cell.text.into())
-}
-
-/// Unlike `text_at`, it tells null from nothing. A name may itself have dots.
-fn raw_at<'a>(json: &'a str, path: &str, depth: usize) -> Option<&'a str> {
-    if path.is_empty() {
-        return Some(json.trim_end());
-    }
-    let items: Vec<(Cow<str>, &RawValue)> = match serde_json::from_str::<Vec<&RawValue>>(json) {
-        Ok(elements) => elements.into_iter().enumerate().map(|(at, value)| (at.to_string().into(), value)).collect(),
-        Err(_) => serde_json::from_str::<IndexMap<_, _>>(json).ok()?.into_iter().collect(),
-    };
-    items.into_iter().find_map(|(name, value)| match path.strip_prefix(&*name)? {
-        "" => Some(value.get()),
-        rest => raw_at(value.get(), rest.strip_prefix('.')?, depth.checked_sub(1)?),
-    })
 }
 
 /// Of one object, in their order, each with its value as JSON.

@@ -209,7 +209,7 @@ impl Rest {
 }
 
 fn find(page: &Page, place: &str) -> Option<String> {
-    place.strip_prefix("header:").map_or_else(|| page.text(place), |name| page.header(name).map(String::from))
+    place.strip_prefix("header:").map_or_else(|| page.text(place), |name| page.header(name).next())
 }
 
 fn put(request: Request, place: &str, value: Value) -> Result<Request> {
@@ -240,13 +240,13 @@ fn given(request: &Request, place: &str) -> Option<u64> {
 
 /// By RFC 8288.
 fn next_link(page: &Page) -> Option<String> {
-    let links = page.headers.get_all("link").iter().filter_map(|value| value.to_str().ok());
-    links.flat_map(|links| links.split('<')).find_map(|link| {
+    let if_next = |link: &str| {
         let (target, parameters) = link.split_once('>')?;
-        let (_, relations) =
-            parameters.split(';').filter_map(|pair| pair.split_once('=')).find(|(name, _)| name.trim() == "rel")?;
-        relations.split(['"', ',', ' ']).any(|relation| relation.eq_ignore_ascii_case("next")).then(|| target.into())
-    })
+        let mut parameters = parameters.split(';').filter_map(|pair| pair.split_once('='));
+        let (_, relations) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("rel"))?;
+        relations.split(['"', '\'', ',', ' ']).any(|word| word.eq_ignore_ascii_case("next")).then(|| target.into())
+    };
+    page.header("link").find_map(|links| links.split('<').find_map(if_next))
 }
 
 /// The path and value of each member near the top of an answer.

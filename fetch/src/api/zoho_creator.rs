@@ -57,8 +57,8 @@ impl Reader for Report {
             failure.map_or(Ok(()), |error| Err(session.quoting(error, &page)))?;
             let records = session.records(&page, "data")?;
             session.give_json(&records)?;
-            let next = page.header(CURSOR).filter(|next| !next.is_empty());
-            Ok((records.len(), next.map(|next| request.clone().header(CURSOR, next)).transpose()?))
+            let next = page.header(CURSOR).find(|next| !next.is_empty());
+            Ok((records.len(), next.map(|next| request.clone().header(CURSOR, &next)).transpose()?))
         })
     }
 }

@@ -22,6 +22,7 @@ pub use batch::{BadRecord, Batch, Cell, Kind};
 pub use copy::CopyText;
 pub use csv::{Csv, ShortRows};
 pub use excel::{Excel, Sheet};
+pub(crate) use json::raw_at;
 pub use json::{Json, array_literal, pick};
 pub use limits::Limits;
 pub use parquet::Parquet;

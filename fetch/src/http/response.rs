@@ -58,7 +58,7 @@ impl Response {
     }
 
     pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
-        self.headers().get(name)?.to_str().ok()
+        str::from_utf8(self.headers().get(name)?.as_bytes()).ok()
     }
 
     /// The start of the body, where the status is not 2xx. Pass it through `Client::quote` before showing it.

@@ -90,8 +90,10 @@ fn a_broken_array_is_refused_with_its_line() {
 
 #[test]
 fn values_are_picked_from_inside() {
-    let cell =
-        Cell { kind: Kind::Json, text: r#"{"a":{"city":"K\u00f6ln","zip":50667},"tags":["x",{"b":[]}],"a.b":1.10}"# };
+    let cell = Cell {
+        kind: Kind::Json,
+        text: r#"{"\u0000":0,"a":{"city":"K\u00f6ln","zip":50667},"tags":["x",{"b":[]}],"a.b":1.10}"#,
+    };
     let picked = |path| {
         let mut scratch = String::new();
         let cell = pick(cell, path, &mut scratch);

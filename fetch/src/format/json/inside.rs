@@ -19,22 +19,35 @@ pub(super) fn items(text: &str) -> impl Iterator<Item = (std::borrow::Cow<'_, st
     (0usize..).map_while(move |number| {
         let (_, close) = close?;
         scanner.next_item(close, number == 0).ok().filter(|more| *more)?;
-        let name = if close == b'}' { scanner.key().ok()?.string(text)? } else { number.to_string().into() };
+        // A name that text cannot hold stays as it is spelled, and so does not hide the members after it.
+        let spelled = |key: Token| key.string(text).unwrap_or(key.span.of(text).into());
+        let name = if close == b'}' { spelled(scanner.key().ok()?) } else { number.to_string().into() };
         Some((name, scanner.value().ok()?))
+    })
+}
+
+/// The token at a path, and the text that it lies in.
+fn find<'a>(text: &'a str, path: &str, depth: usize) -> Option<(&'a str, Token)> {
+    items(text).find_map(|(name, token)| match below(path, &name)? {
+        "" => Some((text, token)),
+        rest if token.span.kind == Kind::Json => find(token.span.of(text), rest, depth.checked_sub(1)?),
+        _ => None,
+    })
+}
+
+/// The value at a path, still as JSON. Unlike [`pick`], it tells null from nothing.
+pub(crate) fn raw_at<'a>(json: &'a str, path: &str) -> Option<&'a str> {
+    let (text, token) = find(json, path, super::PATH_STEPS)?;
+    Some(match token.span.kind {
+        Kind::Null => "null",
+        Kind::Text => token.quoted(text),
+        _ => token.span.of(text),
     })
 }
 
 /// The value at a path such as `address.city` or `tags.0` in a nested cell, or NULL if there is none.
 /// A string with escapes is written to `scratch`.
 pub fn pick<'a>(cell: Cell<'a>, path: &str, scratch: &'a mut String) -> Cell<'a> {
-    fn find<'a>(text: &'a str, path: &str, depth: usize) -> Option<(&'a str, Token)> {
-        items(text).find_map(|(name, token)| match below(path, &name)? {
-            "" => Some((text, token)),
-            rest if token.span.kind == Kind::Json => find(token.span.of(text), rest, depth.checked_sub(1)?),
-            _ => None,
-        })
-    }
-
     let Some((text, token)) = find(cell.text, path, super::PATH_STEPS) else { return NULL };
     scratch.clear();
     match token.escaped.then(|| token.unescape(text, scratch)) {
@@ -64,7 +77,7 @@ pub fn array_literal(cell: Cell, nested_as_json: bool) -> Option<String> {
                     write(raw, as_json, depth + 1, out)?;
                     continue;
                 }
-                Kind::Text if as_json => format!("\"{raw}\"").into(),
+                Kind::Text if as_json => token.quoted(list).into(),
                 _ => token.string(list)?,
             };
             out.extend(["\"", &element.replace('\\', "\\\\").replace('"', "\\\""), "\""]);

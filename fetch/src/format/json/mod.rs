@@ -6,6 +6,7 @@ mod scan;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use inside::raw_at;
 pub use inside::{array_literal, pick};
 
 use super::text::Text;

@@ -26,10 +26,14 @@ pub(super) struct Token {
 }
 
 impl Token {
+    /// A string, with its quotes.
+    pub fn quoted(self, text: &str) -> &str {
+        &text[self.span.start as usize - 1..=self.span.end as usize]
+    }
+
     /// Adds the string's characters to `out`. `None` if PostgreSQL's text cannot hold them.
     pub fn unescape(self, text: &str, out: &mut String) -> Option<()> {
-        let quoted = &text[self.span.start as usize - 1..=self.span.end as usize];
-        let plain = serde_json::from_str::<String>(quoted).ok().filter(|plain| !plain.contains('\0'))?;
+        let plain = serde_json::from_str::<String>(self.quoted(text)).ok().filter(|plain| !plain.contains('\0'))?;
         out.push_str(&plain);
         Some(())
     }

@@ -35,6 +35,37 @@ fn a_link_is_followed_from_the_header_or_the_body() {
 }
 
 #[test]
+fn the_next_page_is_found_in_any_spelling() {
+    for parameters in ["REL=next", "rel=\"next\"; title=\"nächste Seite\""] {
+        loads_seven("", move |request, list| {
+            let from = number(request, "from").unwrap_or(0);
+            let link = after(from).map(|next| format!("</items?from={next}>; {parameters}"));
+            ok(json!(three(list, from))).header("Link", &link.unwrap_or_default())
+        });
+    }
+    loads_seven("paging => 'token', next => 'header:X-Next', page_param => 'after'", |request, list| {
+        let from = request.param("after").map_or(0, |token| token.strip_prefix("Köln ").unwrap().parse().unwrap());
+        ok(json!(three(list, from))).header("X-Next", &after(from).map_or(String::new(), |next| format!("Köln {next}")))
+    });
+    loads_seven("'items', 'link', next => 'to'", |request, list| {
+        let from = number(request, "from").unwrap_or(0);
+        ok(json!({"\0": 1, "items": three(list, from), "to": after(from).map(|next| format!("?from={next}"))}))
+    });
+}
+
+#[test]
+fn pages_that_end_in_twins_are_not_taken_for_one() {
+    for first in [0, 1] {
+        let api = Api::new(0, move |request, _| {
+            let list = [1, 2, 9, 3, 4, 9, 5].map(|id| item(id, 0));
+            ok(json!(three(&list, (number(request, "page").unwrap_or(first) - first) * 3)))
+        });
+        let api = api.with("paging => 'page'", "mode => 'append'");
+        assert_eq!((api.reload(), api.ids()), ("7 inserted".into(), "1 2 3 4 5 9 9".into()));
+    }
+}
+
+#[test]
 fn a_token_goes_back_as_text_in_a_parameter_a_header_or_the_body() {
     const ODD: &str = "&x=# +%\"";
     let from = |token: Option<&str>| token.map_or(0, |token| token.strip_suffix(ODD).unwrap().parse().unwrap());
