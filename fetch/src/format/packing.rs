@@ -103,6 +103,8 @@ fn member(names: &[String], how: &Decoding) -> Result<usize> {
         !(base.is_empty() || base.starts_with(['.']) || base.starts_with("~$") || names[*at].starts_with("__MACOSX/"))
     };
     let is_data = |at: &usize| match (Format::named_by(&names[*at]), how.format) {
+        // It may hold rows too, so it is not passed over as a note.
+        _ if Packing::of(&names[*at]).1 != names[*at] => true,
         (Some(own), Some(wanted)) => std::mem::discriminant(&own) == std::mem::discriminant(wanted),
         (own, _) => own.is_some(),
     };

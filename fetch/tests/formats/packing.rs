@@ -52,6 +52,9 @@ fn a_zip_file_must_hold_one_file_of_data() {
     let two = zip(&[("a.csv", b"id\n1\n"), ("b.json", b"[{\"id\":2}]")]);
     file("t.zip", &two).fails("ET203", &["a.csv", "b.json"]);
     file("t.zip", &two).format("json", json!({})).gives("id:Integer", &["2"]);
+    for packed in ["b.csv.gz", "b.csv.zst", "b.zip", "b.parquet.gzip"] {
+        file("t.zip", zip(&[("a.csv", b"id\n1\n"), (packed, b"")])).fails("ET203", &["a.csv", packed]);
+    }
     file("t.zip", zip(&[])).fails("ET201", &["no file"]);
     file("t.zip", &two[..two.len() - 30]).fails("ET201", &["cut short"]);
 }
