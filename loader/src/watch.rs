@@ -1,6 +1,6 @@
 //! `etl-loader watch`: calls `etl.run_due` on one connection, and reports what has happened from another.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
 use std::process::ExitCode;
 use std::time::{Duration, Instant, SystemTime};
@@ -62,14 +62,14 @@ struct Reporter<'a> {
     output: &'a Output,
     /// By the server's clock: when watching began, and when the server last answered.
     span: Option<(SystemTime, SystemTime)>,
-    reported: VecDeque<i64>,
+    reported: BTreeSet<i64>,
     overdue: HashSet<String>,
 }
 
 impl Watch {
     pub async fn run(&self, database: &str, output: &Output) -> Result<ExitCode> {
         let mut reporter =
-            Reporter { watch: self, output, span: None, reported: VecDeque::new(), overdue: HashSet::new() };
+            Reporter { watch: self, output, span: None, reported: BTreeSet::new(), overdue: HashSet::new() };
         let (allowed, mut scheduler) = (self.allow.read()?, None);
         let watch = async {
             let mut last_error = None;
@@ -189,8 +189,10 @@ impl Reporter<'_> {
             if !self.watch.only_problems || run["status"] == "failed" && run["retry_at"].is_null() {
                 self.report(&run).await;
             }
-            self.reported.truncate(MEMORY);
-            self.reported.push_front(id);
+            if self.reported.len() >= MEMORY {
+                self.reported.pop_first();
+            }
+            self.reported.insert(id);
         }
     }
 

@@ -16,7 +16,7 @@ use super::sessions::{self, Login, Pool, join, outlast_second, path_of};
 use super::{Access, Entry, Kind, Place, Sink, Store, bad_name, changed_while_read, is_hidden, leads_outside};
 use crate::http::Url;
 use crate::{Cancel, Error, Fault, Result};
-use long_list::LongList;
+use long_list::{LongList, lines};
 use session::{Reply, Session};
 use tls::Tls;
 
@@ -99,9 +99,10 @@ impl Ftp {
             return Err(self.place().missing(&format!("there is no \"{name}\"")));
         };
         let command = if name.starts_with('.') { "LIST -a" } else { "LIST" };
-        let (list, path) = (LongList::new(&self.text(session, command, &folder)?), join(&folder, name));
+        let text = self.text(session, command, &folder)?;
+        let list = LongList::new(&text);
         let look = if list.has_other(name) && !list.has_link(name) { Self::find } else { Self::follow };
-        look(self, session, name.into(), path)
+        look(self, session, name.into(), join(&folder, name))
     }
 
     /// `line` is a name, or one of MLSD: `type=file;size=5;modify=20250801120000; name`. `list` is there if a fence is.
@@ -178,9 +179,8 @@ impl Remote for Ftp {
             let text = self.text(session, if session.has_facts { "MLSD" } else { "NLST" }, &real)?;
             // Second, so that it knows of every name in the first.
             let list = self.login.fence.as_ref().map(|_| self.text(session, "LIST", &real)).transpose()?;
-            let list = list.map(|text| LongList::new(&text));
-            let lines = text.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
-            let nodes = lines.filter_map(|line| self.node(session, &real, line, list.as_ref()).transpose());
+            let list = list.as_deref().map(LongList::new);
+            let nodes = lines(&text).filter_map(|line| self.node(session, &real, line, list.as_ref()).transpose());
             Ok(Page { nodes: nodes.collect::<Result<_>>()?, next: None })
         })
     }
