@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Entry;
@@ -43,8 +42,8 @@ pub enum Question {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
-    Listed { is_folder: bool, has_created_time: bool, files: Vec<File> },
-    Opened(File),
+    Listed { is_folder: bool, has_created_time: bool, files: Vec<Entry> },
+    Opened(Entry),
     Unchanged,
     Columns(Vec<(String, String)>),
     Texts(Vec<String>),
@@ -54,41 +53,11 @@ pub enum Answer {
 /// An answer with the number of bytes that went before it, or why there is none.
 pub type Reply = Result<(Answer, u64)>;
 
-/// What a run may know of an [`Entry`].
-#[derive(Serialize, Deserialize)]
-pub struct File {
-    path: String,
-    size: Option<u64>,
-    modified: Option<DateTime<Utc>>,
-    created: Option<DateTime<Utc>>,
-    tag: Option<String>,
-    extension: Option<String>,
-}
-
-impl From<&Entry> for File {
-    fn from(entry: &Entry) -> Self {
-        let Entry { path, size, modified, created, tag, extension, .. } = entry.clone();
-        Self { path, size, modified, created, tag, extension: extension.map(String::from) }
-    }
-}
-
-impl From<File> for Entry {
-    fn from(File { path, size, modified, created, tag, extension }: File) -> Self {
-        let extension =
-            ["csv", "json", "xlsx", "parquet"].into_iter().find(|known| extension.as_deref() == Some(known));
-        Self { path, size, modified, created, tag, extension, ..Self::default() }
-    }
-}
-
-pub fn is_database(location: &Location) -> bool {
-    matches!(location, Location::Url(url) if url.scheme().starts_with("postgres"))
-}
-
 impl Call {
     /// Which of the locations that a loader may read the call is for: the longest that it is under.
     pub fn among<'a>(&self, allowed: impl IntoIterator<Item = &'a Location>) -> Result<&'a Location> {
         let Some(text) = &self.location else {
-            return match allowed.into_iter().filter(|root| is_database(root)).collect::<Vec<_>>()[..] {
+            return match allowed.into_iter().filter(|root| root.is_database()).collect::<Vec<_>>()[..] {
                 [only] => Ok(only),
                 [] => Err(Fault::Denied
                     .error("the loader may not read any database")

@@ -121,6 +121,14 @@ impl Error {
     }
 }
 
+/// Refuses the first of `rules` about arguments that does not hold, with its message and hint.
+pub fn require(rules: &[(bool, &str, &str)]) -> Result<()> {
+    match rules.iter().find(|(holds, ..)| !holds) {
+        Some((_, message, hint)) => Err(Fault::BadArgument.error(*message).hint(*hint)),
+        None => Ok(()),
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.message)?;

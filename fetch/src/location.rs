@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use url::Url;
 
-use crate::{Fault, Result};
+use crate::{Error, Fault, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
@@ -36,6 +37,33 @@ impl Location {
             _ => false,
         }
     }
+
+    pub fn is_database(&self) -> bool {
+        matches!(self, Location::Url(url) if url.scheme().starts_with("postgres"))
+    }
+
+    pub(crate) fn not_fetched(&self, fault: Fault, why: impl fmt::Display) -> Error {
+        fault.error(format!("could not fetch \"{self}\": {why}"))
+    }
+
+    pub(crate) fn broke(&self, cause: impl fmt::Display) -> Error {
+        self.not_fetched(Fault::SourceUnavailable, cause).hint("Check the URL, and run again.")
+    }
+
+    pub(crate) fn silent(&self, timeout: Duration) -> Error {
+        self.not_fetched(Fault::SourceUnavailable, format!("the server was silent for {timeout:?}"))
+            .hint("Run again, or raise etl.network_timeout.")
+    }
+
+    pub(crate) fn untrusted(&self, why: impl fmt::Display) -> Error {
+        self.not_fetched(Fault::SourceRefused, why)
+            .hint("Check the URL. For a private authority, set sslrootcert on the connection.")
+    }
+}
+
+/// The text that a part of a URL stands for.
+pub fn percent_decoded(part: &str) -> String {
+    percent_encoding::percent_decode_str(part).decode_utf8_lossy().into()
 }
 
 fn without_dots(path: &Path) -> PathBuf {
@@ -53,7 +81,7 @@ fn url_is_under(url: &Url, root: &Url) -> bool {
     let origin = |u: &Url| (u.scheme().to_owned(), u.host_str().map(str::to_owned), u.port_or_known_default());
     let Some(rest) = url.path().strip_prefix(root.path().trim_end_matches('/')) else { return false };
     // Parsing has resolved plain dots. Some servers also resolve them behind an encoded slash, or before a semicolon.
-    let rest = percent_encoding::percent_decode_str(rest).decode_utf8_lossy();
+    let rest = percent_decoded(rest);
     let climbs = rest.split(['/', '\\', ';']).any(|segment| segment == "..");
     origin(url) == origin(root) && (rest.is_empty() || rest.starts_with('/')) && !climbs
 }

@@ -5,11 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use etl_fetch::bridge::{Call, is_database};
-use etl_fetch::http::TokenCache;
-use etl_fetch::store::{Access, Connection};
-use etl_fetch::{Fault, Location, Result};
-use percent_encoding::percent_decode_str;
+use etl_fetch::bridge::Call;
+use etl_fetch::tokens::TokenCache;
+use etl_fetch::{Access, Connection, Fault, Location, Result, percent_decoded};
 
 use crate::tokens::TokenFile;
 
@@ -30,12 +28,8 @@ impl Allow {
     pub fn read(&self) -> Result<Allowed> {
         let mut allowed = self.allow.iter().map(|text| connection(text)).collect::<Result<Vec<_>>>()?;
         let Some(secrets) = &self.secrets else { return Ok(Allowed(allowed)) };
-        for section in sections(secrets)? {
-            for one in allowed.iter_mut().filter(|one| one.url.is_under(&section.url)) {
-                one.options.extend(section.options.clone());
-                one.tokens = TokenCache::new(TokenFile::new(secrets, one));
-            }
-        }
+        let sections = sections(secrets)?;
+        allowed.iter_mut().for_each(|connection| add_secrets(connection, &sections, secrets));
         Ok(Allowed(allowed))
     }
 }
@@ -43,16 +37,21 @@ impl Allow {
 /// For a location that the user names, and so needs no leave to read.
 pub fn access(location: &Location, secrets: Option<&Path>) -> Result<Access> {
     let Some(secrets) = secrets else { return Ok(Access::UNRESTRICTED) };
-    let above = sections(secrets)?.into_iter().filter(|section| location.is_under(&section.url));
-    match above
-        .reduce(|wider, own| Connection { options: wider.options.into_iter().chain(own.options).collect(), ..own })
-    {
-        None => {
-            Err(Fault::BadArgument.error(format!("\"{location}\" is under no [LOCATION] of \"{}\"", secrets.display())))
-        }
-        Some(mut connection) => {
-            connection.tokens = TokenCache::new(TokenFile::new(secrets, &connection));
-            Ok(Access { connection: Some(connection), ..Access::UNRESTRICTED })
+    let sections = sections(secrets)?;
+    let Some(mut connection) = sections.iter().rfind(|section| location.is_under(&section.url)).cloned() else {
+        let error = format!("\"{location}\" is under no [LOCATION] of \"{}\"", secrets.display());
+        return Err(Fault::BadArgument.error(error));
+    };
+    add_secrets(&mut connection, &sections, secrets);
+    Ok(Access { connection: Some(connection), ..Access::UNRESTRICTED })
+}
+
+/// From each section that the connection is under, the narrowest last.
+fn add_secrets(connection: &mut Connection, sections: &[Connection], secrets: &Path) {
+    for section in sections {
+        if connection.url.is_under(&section.url) {
+            connection.options.extend(section.options.clone());
+            connection.tokens = TokenCache::new(TokenFile::new(secrets, connection));
         }
     }
 }
@@ -76,7 +75,7 @@ impl Allowed {
 /// A URL's user and password become options, and so do the parameters of a database's.
 fn connection(text: &str) -> Result<Connection> {
     let (location, mut options) = (Location::parse(text)?, BTreeMap::new());
-    let has_options = is_database(&location);
+    let has_options = location.is_database();
     let url = match location {
         Location::Path(path) => Location::Path(
             std::path::absolute(&path)
@@ -88,11 +87,10 @@ fn connection(text: &str) -> Result<Connection> {
                 .hint("Leave the query out: any is allowed."));
         }
         Location::Url(mut url) => {
-            let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-            options.extend(
-                Some(url.username()).filter(|user| !user.is_empty()).map(|user| ("user".into(), decoded(user))),
-            );
-            options.extend(url.password().map(|password| ("password".into(), decoded(password))));
+            if !url.username().is_empty() {
+                options.insert("user".into(), percent_decoded(url.username()));
+            }
+            options.extend(url.password().map(|password| ("password".into(), percent_decoded(password))));
             options.extend(url.query_pairs().into_owned());
             let _ = (url.set_username(""), url.set_password(None));
             url.set_query(None);

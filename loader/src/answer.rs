@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use etl_fetch::bridge::{Answer, Call, File, Question, Reply};
+use etl_fetch::bridge::{Answer, Call, Question, Reply};
 use etl_fetch::postgres::{Server, Session};
-use etl_fetch::store::{self, Access, Connection, Entry, Store, changed_while_read};
-use etl_fetch::{Cancel, Fault, Location, Result};
+use etl_fetch::store::{self, Entry, Store, changed_while_read};
+use etl_fetch::{Access, Cancel, Connection, Fault, Location, Result};
 
 use crate::source::in_chunks;
 
@@ -63,7 +63,7 @@ impl Answerer {
                     let Some(download) = store.open(entry, unless.as_deref(), cancel)? else {
                         return Ok(Answer::Unchanged);
                     };
-                    let file = download.entry().into();
+                    let file = download.entry().clone();
                     in_chunks(download, bytes).map(|()| Answer::Opened(file))
                 })
             },
@@ -101,7 +101,7 @@ impl Answerer {
         };
         let store = store::at(&self.location()?, access)?;
         let listing = store.list(&self.cancel)?;
-        let files = listing.entries.iter().map(File::from).collect();
+        let files = listing.entries.clone();
         let answer = Answer::Listed { is_folder: listing.is_folder, has_created_time: store.has_created_time(), files };
         self.listed = Some((store, listing.entries.into_iter().map(|entry| (entry.path.clone(), entry)).collect()));
         Ok(answer)

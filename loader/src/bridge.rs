@@ -1,15 +1,15 @@
 //! Stands by for runs of `via_loader` pipelines, and carries their questions and the answers.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use etl_fetch::bridge::{Call, Question, Reply};
 use etl_fetch::{Cancel, Fault, Result};
-use futures_util::future::{AbortHandle, abortable, maybe_done};
+use futures_util::StreamExt;
+use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
-use futures_util::{StreamExt, poll};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -18,7 +18,7 @@ use tokio_postgres::types::ToSql;
 
 use crate::allow::Allowed;
 use crate::answer::{Answerer, Piece};
-use crate::load::IN_FLIGHT;
+use crate::in_flight::InFlight;
 use crate::output::Output;
 use crate::session::{CONNECTION_FAILED, INTERRUPTED, Session, from_first_statement, from_server};
 
@@ -131,33 +131,22 @@ impl<'a> Bridge<'a> {
     async fn send(&self, client: &Client, id: i64, mut pieces: mpsc::Receiver<Result<(i64, Piece)>>) -> Result<()> {
         let send = &client.prepare("SELECT etl._loader_send($1, $2)").await.map_err(from_server)?;
         let reply = &client.prepare(REPLY).await.map_err(from_server)?;
-        let mut unanswered = VecDeque::new();
-        loop {
-            let piece = pieces.recv().await.transpose()?;
-            let room = if piece.is_some() { IN_FLIGHT } else { 0 };
-            if let Some((question_id, piece)) = piece {
-                let mut call = Box::pin(maybe_done(async move {
-                    match piece {
-                        Piece::Reply(text) => client.execute(reply, &[&id, &question_id, &text]).await,
-                        Piece::Bytes(bytes) => {
-                            self.bytes_sent.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-                            self.output.sent(bytes.len());
-                            client.execute(send, &[&question_id, &bytes]).await
-                        }
+        let mut in_flight = InFlight::new();
+        while let Some((question_id, piece)) = pieces.recv().await.transpose()? {
+            let call = async move {
+                let done = match piece {
+                    Piece::Reply(text) => client.execute(reply, &[&id, &question_id, &text]).await,
+                    Piece::Bytes(bytes) => {
+                        self.bytes_sent.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+                        self.output.sent(bytes.len());
+                        client.execute(send, &[&question_id, &bytes]).await
                     }
-                }));
-                // A statement is queued when first polled, so this keeps the pieces in order.
-                let _ = poll!(&mut call);
-                unanswered.push_back(call);
-            }
-            for mut call in unanswered.drain(..unanswered.len().saturating_sub(room)) {
-                call.as_mut().await;
-                call.as_mut().take_output().expect("it was awaited").map_err(from_server)?;
-            }
-            if room == 0 {
-                return Ok(());
-            }
+                };
+                done.map_err(from_server)
+            };
+            in_flight.add(call).await?;
         }
+        in_flight.finish().await.map(drop)
     }
 }
 

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use etl_fetch::postgres::{Mode, Tls};
 use etl_fetch::{Error, Fault, Result};
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 use tokio_postgres::Config;
-
-use crate::tls::Tls;
 
 /// Every setting that the loader knows, and the variable that stands in for it.
 const SETTINGS: &[(&str, &str)] = &[
@@ -34,7 +33,7 @@ const SETTINGS: &[(&str, &str)] = &[
 /// Going on without one of these could reach another server than the one meant.
 const REFUSED: &[&str] = &["PGSERVICE", "PGSSLCRL", "PGSSLCRLDIR", "PGREQUIREPEER", "PGREQUIREAUTH"];
 
-pub type Settings = BTreeMap<String, String>;
+type Settings = BTreeMap<String, String>;
 
 /// One server to try.
 pub struct Server {
@@ -78,7 +77,7 @@ fn server(mut settings: Settings, [host, address, port]: [&str; 3]) -> Result<Se
     let usual_socket = if Path::new("/var/run/postgresql").is_dir() { "/var/run/postgresql" } else { "/tmp" };
     let host = [host, address].into_iter().find(|name| !name.is_empty()).unwrap_or(usual_socket);
     let port = if port.is_empty() { "5432" } else { port };
-    let tls = Tls::take_from(&mut settings, if address.is_empty() { host } else { address })?;
+    let tls = take_tls(&mut settings, if address.is_empty() { host } else { address })?;
 
     let passfile = settings.remove("passfile").map(PathBuf::from).or_else(|| in_home(".pgpass"));
     if let Some(passfile) = passfile.filter(|_| !settings.contains_key("password")) {
@@ -94,17 +93,37 @@ fn server(mut settings: Settings, [host, address, port]: [&str; 3]) -> Result<Se
         .map(|(keyword, value)| format!("{keyword}='{}' ", value.replace('\\', r"\\").replace('\'', r"\'")))
         .collect();
     let mut config: Config = text.parse().map_err(|error| invalid(&crate::session::cause(&error)))?;
-    config.ssl_mode(tls.negotiation());
+    config.ssl_mode(tls.mode.negotiation());
     Ok(Server { name: format!("\"{host}\", port {port}"), config, tls })
 }
 
+fn take_tls(settings: &mut Settings, host: &str) -> Result<Tls> {
+    let sslmode = settings.remove("sslmode");
+    let named = settings.get("sslrootcert").cloned();
+    let is_system = named.as_deref() == Some("system");
+    let mut file = |keyword, usual| settings.remove(keyword).map(PathBuf::from).or_else(|| in_home(usual));
+    let authorities = file("sslrootcert", ".postgresql/root.crt").filter(|_| !is_system);
+    let mode = match sslmode.as_deref() {
+        // A file that only lies in the home folder does not change the default.
+        None => Mode::of(host, None, named.is_some())?,
+        // Anyone can get a certificate from a public authority, so it proves nothing but its name.
+        Some(mode) if is_system && mode != "verify-full" => {
+            return Err(invalid("sslrootcert=system needs sslmode=verify-full"));
+        }
+        Some("verify-ca") if authorities.is_none() => return Err(invalid("sslmode=verify-ca needs sslrootcert")),
+        given => Mode::of(host, given, authorities.is_some())?,
+    };
+    let certificate = file("sslcert", ".postgresql/postgresql.crt");
+    Ok(Tls { mode, authorities, certificate, key: file("sslkey", ".postgresql/postgresql.key") })
+}
+
 /// A file in the user's home folder, if it is there.
-pub fn in_home(name: &str) -> Option<PathBuf> {
+fn in_home(name: &str) -> Option<PathBuf> {
     Some(std::env::home_dir()?.join(name)).filter(|path| path.exists())
 }
 
 /// The text may hold a password, so no message repeats a value from it.
-pub fn invalid(why: &str) -> Error {
+fn invalid(why: &str) -> Error {
     Fault::BadArgument.error(format!("invalid connection settings: {why}"))
 }
 

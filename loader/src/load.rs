@@ -1,22 +1,18 @@
 //! `etl-loader load`: uploads one file and calls `etl.load` on it, in one transaction.
 
-use std::collections::VecDeque;
-
 use bytes::BytesMut;
-use clap::{Args, ValueEnum};
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+use etl_fetch::format::Format;
 use etl_fetch::{Fault, Result};
-use futures_util::future::maybe_done;
-use futures_util::poll;
 use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Client;
 use tokio_postgres::types::{self, IsNull, ToSql, Type, to_sql_checked};
 
+use crate::in_flight::InFlight;
 use crate::output::Output;
 use crate::session::{Session, from_first_statement, from_server};
 use crate::source::Source;
-
-/// Chunks sent before the first is answered, so that neither side waits for the other.
-pub const IN_FLIGHT: usize = 8;
 
 #[derive(Args)]
 pub struct Load {
@@ -57,20 +53,12 @@ pub struct Load {
     option: Vec<(String, String)>,
 
     /// [default: by the file's extension]
-    #[arg(long)]
-    format: Option<Format>,
+    #[arg(long, value_parser = PossibleValuesParser::new(Format::NAMES))]
+    format: Option<String>,
 
     /// An argument of that format, such as date_order=DMY
     #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value, requires = "format")]
     format_option: Vec<(String, String)>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Csv,
-    Json,
-    Excel,
-    Parquet,
 }
 
 fn name_and_value(text: &str) -> std::result::Result<(String, String), &'static str> {
@@ -107,9 +95,9 @@ impl Load {
         };
         let literal = |value: &String| Box::new(Literal(value.clone()));
 
-        let format = self.format.and_then(|format| format.to_possible_value()).map_or(String::new(), |format| {
+        let format = self.format.as_ref().map_or(String::new(), |format| {
             let options: Vec<_> = self.format_option.iter().map(|(name, value)| named(name, literal(value))).collect();
-            format!(", format => etl.{}({})", format.get_name(), options.join(", "))
+            format!(", format => etl.{format}({})", options.join(", "))
         });
         let mut arguments = vec![format!("etl.files($1::text{format})"), named("target", literal(&self.into))];
         if !self.key.is_empty() {
@@ -131,29 +119,16 @@ async fn upload(client: &Client, mut source: Source, output: &Output) -> Result<
     let statement = &client.prepare("SELECT etl.upload($1::text, $2::bytea)").await.map_err(from_server)?;
     let name = &source.entry.name();
     output.sending(name, source.entry.size);
-    let mut unanswered = VecDeque::new();
-    let mut location = String::new();
-    loop {
-        let chunk = source.next_chunk().await?;
-        let room = if chunk.is_some() { IN_FLIGHT } else { 0 };
-        if let Some(chunk) = chunk {
-            let mut call = Box::pin(maybe_done(async move {
-                let row = client.query_one(statement, &[name, &chunk]).await.map_err(from_server)?;
-                output.sent(chunk.len());
-                Result::Ok(row.get(0))
-            }));
-            // A statement is queued when first polled, so this keeps the chunks in order.
-            let _ = poll!(&mut call);
-            unanswered.push_back(call);
-        }
-        for mut call in unanswered.drain(..unanswered.len().saturating_sub(room)) {
-            call.as_mut().await;
-            location = call.as_mut().take_output().expect("it was awaited")?;
-        }
-        if room == 0 {
-            return Ok(location);
-        }
+    let mut in_flight = InFlight::new();
+    while let Some(chunk) = source.next_chunk().await? {
+        let call = async move {
+            let row = client.query_one(statement, &[name, &chunk]).await.map_err(from_server)?;
+            output.sent(chunk.len());
+            Ok(row.get(0))
+        };
+        in_flight.add(call).await?;
     }
+    Ok(in_flight.finish().await?.expect("a source has at least one chunk"))
 }
 
 /// A parameter that the server reads as it would a quoted literal, whatever the argument's type.

@@ -6,13 +6,13 @@ mod answer;
 mod bridge;
 mod conninfo;
 mod docs;
+mod in_flight;
 mod load;
 mod output;
 mod session;
 mod source;
 mod stage;
 mod status;
-mod tls;
 mod tokens;
 mod watch;
 

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
+use etl_fetch::postgres::Mode;
 use etl_fetch::{Error, Fault, Result};
 use postgres_openssl::MakeTlsConnector;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -32,7 +33,8 @@ impl Session {
     pub async fn open(database: &str, output: &Output) -> Result<Session> {
         let mut failure = None;
         for server in conninfo::servers(database)? {
-            let tls = server.tls.connector()?;
+            // Making a connector reads all of the system's certificates.
+            let tls = (server.tls.mode != Mode::Disable).then(|| server.tls.connector()).transpose()?;
             let attempt = async {
                 match &tls {
                     Some(tls) => server.config.connect(tls.clone()).await.map(|pair| listen(pair, output)),

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::{mem, thread};
 
-use etl_fetch::store::{self, Download, Entry, Sink};
-use etl_fetch::{Cancel, Fault, Location, Result};
+use etl_fetch::store::{self, Download, Entry};
+use etl_fetch::{Cancel, Fault, Location, Result, Sink, pour};
 use tokio::sync::{mpsc, oneshot};
 
 const CHUNK: usize = 1 << 20;
@@ -85,13 +85,7 @@ impl Download for Pipe {
         &self.entry
     }
 
-    fn copy_to(mut self: Box<Self>, sink: Sink) -> Result<()> {
-        let mut buffer = vec![0; CHUNK];
-        loop {
-            match self.reader.read(&mut buffer).map_err(|error| unreadable(&self.entry.path, &error))? {
-                0 => return Ok(()),
-                length => sink(&buffer[..length])?,
-            }
-        }
+    fn copy_to(self: Box<Self>, sink: Sink) -> Result<()> {
+        pour(self.reader, CHUNK, sink, |error| unreadable(&self.entry.path, &error))
     }
 }

@@ -6,9 +6,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use etl_fetch::http::{Keeper, Renew, Tokens};
-use etl_fetch::store::Connection;
-use etl_fetch::{Cancel, Fault, Result};
+use etl_fetch::tokens::{Keeper, Renew, Tokens};
+use etl_fetch::{Cancel, Connection, Fault, Result};
 
 pub struct TokenFile {
     secrets: PathBuf,

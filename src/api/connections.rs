@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use etl_fetch::bridge::is_database;
 use etl_fetch::postgres::Server;
 use etl_fetch::store::{self, KINDS, Kind};
 use etl_fetch::{Fault, Location, Result};
@@ -25,7 +24,7 @@ fn of_mapping() -> Vec<&'static str> {
 fn of_server(location: &Location) -> Result<Vec<&'static str>> {
     let own = match location {
         Location::Path(_) => Vec::new(),
-        _ if is_database(location) => OF_DATABASE.into(),
+        _ if location.is_database() => OF_DATABASE.into(),
         Location::Url(url) => {
             let hint = |error: etl_fetch::Error| format!("{} Or use postgresql://.", error.hint.unwrap_or_default());
             let unknown =
@@ -99,7 +98,7 @@ pub fn validate(mut given: Arguments) -> Reply {
 pub fn test(mut given: Arguments) -> Reply {
     let name: String = given.take("name")?;
     let connection = access::named(&name)?;
-    if !is_database(&connection.url) {
+    if !connection.url.is_database() {
         let access = access::to(&connection.url, Some(&name))?;
         let store = store::at(&connection.url, access.clone())?;
         return pg::offload(move |cancel| {

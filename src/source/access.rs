@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use etl_fetch::http::TokenCache;
-use etl_fetch::store::{Access, Connection};
-use etl_fetch::{Fault, Location, Result};
+use etl_fetch::tokens::TokenCache;
+use etl_fetch::{Access, Connection, Fault, Location, Result};
 use serde::Deserialize;
 
 use super::tokens::TokenKey;

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
-use etl_fetch::bridge::{Answer, Call, Question, Reply, is_database};
+use etl_fetch::bridge::{Answer, Call, Question, Reply};
 use etl_fetch::cancel::SLICE;
 use etl_fetch::{Error, Fault, Location, Result};
 
@@ -58,7 +58,7 @@ fn location(source: &Source) -> Result<Option<String>> {
             "They stay with the loader: see its --secrets.",
         ),
         (
-            is_database(&location) == matches!(source, Source::Query(_)),
+            location.is_database() == matches!(source, Source::Query(_)),
             "a query needs a connection to PostgreSQL, and files need any other location",
             "Write a database as postgresql://host:5432/database.",
         ),

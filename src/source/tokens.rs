@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
 use etl_fetch::cancel::SLICE;
-use etl_fetch::http::{Keeper, Renew, Tokens};
+use etl_fetch::tokens::{Keeper, Renew, Tokens};
 use etl_fetch::{Cancel, Fault, Result};
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,5 @@
 //! Values of the type `etl.source`.
 
-use etl_fetch::bridge::is_database;
 use etl_fetch::format::Format;
 use etl_fetch::{Fault, Location, Result};
 use serde::{Deserialize, Serialize};
@@ -138,7 +137,7 @@ impl Files {
         let is_relative = matches!(&location, Location::Path(path) if path.is_relative());
         require(&[
             (
-                !is_database(&location),
+                !location.is_database(),
                 "a database has no files to read",
                 "Use etl.query('SELECT ...', connection => 'name'), with a connection that has this url.",
             ),

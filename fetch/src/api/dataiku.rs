@@ -1,14 +1,14 @@
 //! A dataset of Dataiku DSS, as its own client reads one.
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use url::Url;
 
-use super::page::{Members, quoted};
+use super::page::quoted;
 use super::{Reader, Session, export, require_names};
 use crate::format::Csv;
 use crate::http::Service;
-use crate::store::Access;
-use crate::{Fault, Result};
+use crate::{Access, Fault, Result};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,33 +32,19 @@ impl Reader for Dataset {
         let [schema, data, finish] = [&["schema"][..], &["data", ""], &["finish-streaming", ""]]
             .map(|path| session.get(&[&root, path].concat()));
         let schema = session.page(&schema)?;
-        let columns = session.records(&schema, "columns")?.into_iter().map(Members::of).collect::<Result<Vec<_>>>()?;
+        let columns = session.members(&schema, "columns")?;
         let [names, types] = ["name", "type"]
             .map(|member| columns.iter().map(|column| column.text(member).unwrap_or_default()).collect::<Vec<_>>());
-        let value =
-            |column: usize, text: &str| {
-                let is_json = || serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok();
-                match types.get(column).map(String::as_str) {
-                    Some("boolean") if ["true", "false"].contains(&&*text.to_lowercase()) => text.to_lowercase(),
-                    Some(
-                        "tinyint" | "smallint" | "int" | "bigint" | "float" | "double" | "array" | "map" | "object",
-                    ) if is_json() => text.into(),
-                    _ => quoted(text),
-                }
-            };
         let mut id = [0; 16];
         openssl::rand::rand_bytes(&mut id)
             .map_err(|error| Fault::SourceUnavailable.error(format!("could not make an id: {error}")))?;
         let id = uuid::Builder::from_random_bytes(id).into_uuid().to_string();
         let data = data.param("format", "tsv-excel-noheader").param("readSessionId", &id);
         let data = self.partitions.iter().fold(data, |data, partitions| data.param("partitions", partitions));
-        export::read(
-            session,
-            &data,
-            Csv { delimiter: Some("\t".into()), header: Some(false), ..Csv::default() },
-            &names,
-            &value,
-        )?;
+        let csv = Csv { delimiter: Some("\t".into()), header: Some(false), ..Csv::default() };
+        export::read(session, &data, csv, &names, &|column, text| {
+            value(types.get(column).map_or("", String::as_str), text)
+        })?;
         // Only this tells of a failure that came after the first rows.
         let finished = session.fetch(&finish.param("readSessionId", &id))?;
         match finished.status.is_success() {
@@ -68,6 +54,18 @@ impl Reader for Dataset {
                 &finished,
             )),
         }
+    }
+}
+
+/// A field as JSON, by the type of its column.
+fn value(column_type: &str, text: &str) -> String {
+    const BARE: [&str; 9] = ["tinyint", "smallint", "int", "bigint", "float", "double", "array", "map", "object"];
+    if column_type == "boolean" && ["true", "false"].contains(&&*text.to_lowercase()) {
+        text.to_lowercase()
+    } else if BARE.contains(&column_type) && serde_json::from_str::<&RawValue>(text).is_ok() {
+        text.into()
+    } else {
+        quoted(text)
     }
 }
 

@@ -35,7 +35,7 @@ impl Page {
             Ok(body) => body,
             Err(error) if !status.is_success() => String::from_utf8_lossy(error.as_bytes()).into(),
             Err(_) => {
-                return Err(Fault::SourceRefused.error(format!("could not fetch \"{shown}\": the answer is not UTF-8")));
+                return Err(shown.not_fetched(Fault::SourceRefused, "the answer is not UTF-8"));
             }
         };
         let mut page = Self { status, headers, body, shown, refusal };
@@ -49,7 +49,7 @@ impl Page {
 
     /// `what` completes "the answer ...".
     pub fn error(&self, fault: Fault, what: &str) -> Error {
-        fault.error(format!("could not fetch \"{}\": the answer {what}", self.shown))
+        self.shown.not_fetched(fault, format!("the answer {what}"))
     }
 
     /// Why it is not a whole JSON value that stands for success.

@@ -4,8 +4,7 @@ use url::Url;
 
 use super::{dataiku, salesforce, zoho};
 use crate::http::{Client, Request, Service, StatusCode};
-use crate::store::Access;
-use crate::{Cancel, Location, Result};
+use crate::{Access, Cancel, Location, Result};
 
 /// How the app signs in, and a path below its url that costs little.
 fn recognize(access: &mut Access, base: &Url) -> Option<(Service, &'static str)> {

@@ -10,7 +10,7 @@ use super::page::{Members, Page, says_yes};
 use super::{Reader, Session, web_url};
 use crate::http::{Method, Request, StatusCode};
 use crate::names::match_key;
-use crate::{Fault, Location, Result};
+use crate::{Fault, Location, Result, require};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -47,7 +47,7 @@ impl Reader for Rest {
     fn validate(&self, cursor: Option<&str>) -> Result<()> {
         let is = |kinds: &[Paging]| self.paging.is_some_and(|paging| kinds.contains(&paging));
         let places = [&self.page_param, &self.cursor_param, &self.until_param].into_iter().flatten();
-        let rules = [
+        require(&[
             (
                 !is(&[Paging::Token]) || self.next.is_some() && self.page_param.is_some(),
                 "paging => 'token' needs next and page_param",
@@ -74,10 +74,7 @@ impl Reader for Rest {
                 "a parameter in the body needs a body",
                 "Give body => '{}' at least.",
             ),
-        ];
-        if let Some((_, message, hint)) = rules.into_iter().find(|(holds, ..)| !holds) {
-            return Err(Fault::BadArgument.error(message).hint(hint));
-        }
+        ])?;
         places.into_iter().try_fold(self.request()?, |request, place| put(request, place, "0".into())).map(drop)
     }
 

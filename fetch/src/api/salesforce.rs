@@ -6,8 +6,7 @@ use url::Url;
 use super::page::{Members, Page};
 use super::{DELETED, Reader, Session, require_names};
 use crate::http::{Request, Service};
-use crate::store::Access;
-use crate::{Error, Fault, Result};
+use crate::{Access, Error, Fault, Result};
 
 const ROOT: [&str; 3] = ["services", "data", "v62.0"];
 
@@ -49,15 +48,14 @@ impl Reader for Salesforce {
         let first = session.get(&[&ROOT[..], &[resource]].concat()).param("q", &self.query(session)?);
         session.follow(first, |session, request| {
             let page = page(session, request)?;
-            let plain = |json| {
-                let mut members = Members::of(json)?;
+            let plain = |mut members: Members| {
                 members.remove("attributes");
                 if let Some(is_deleted) = members.remove("IsDeleted") {
                     members.set(DELETED, is_deleted);
                 }
-                Ok(members.json())
+                members.json()
             };
-            let records = session.records(&page, "records")?.into_iter().map(plain).collect::<Result<Vec<_>>>()?;
+            let records: Vec<_> = session.members(&page, "records")?.into_iter().map(plain).collect();
             session.give_json(&records)?;
             let next = match (page.says("done"), page.text("nextRecordsUrl")) {
                 (Some(true), _) => None,
@@ -90,7 +88,7 @@ impl Salesforce {
     /// An address or a location only repeats other fields, and a binary one would make each page a single record.
     fn all_fields(&self, session: &Session) -> Result<Vec<String>> {
         let page = page(session, &session.get(&[&ROOT[..], &["sobjects", &self.object, "describe"]].concat()))?;
-        let fields = session.records(&page, "fields")?.into_iter().map(Members::of).collect::<Result<Vec<_>>>()?;
+        let fields = session.members(&page, "fields")?;
         let is_plain =
             |field: &&Members| !matches!(field.text("type").as_deref(), Some("address" | "location" | "base64"));
         let names: Vec<_> = fields.iter().filter(is_plain).filter_map(|field| field.text("name")).collect();

@@ -11,8 +11,7 @@ use super::{Reader, Session, export, require_names, zoho};
 use crate::cancel::Waiter;
 use crate::format::Csv;
 use crate::http::{Request, Response, Service};
-use crate::store::Access;
-use crate::{Fault, Result};
+use crate::{Access, Fault, Result};
 
 const LONGEST_JOB: Duration = Duration::from_secs(3600);
 /// A minute allows 40 calls about exports.

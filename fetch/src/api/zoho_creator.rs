@@ -5,8 +5,7 @@ use url::Url;
 
 use super::{Reader, Session, require_names, zoho};
 use crate::http::Service;
-use crate::store::Access;
-use crate::{Fault, Result};
+use crate::{Access, Fault, Result};
 
 const CURSOR: &str = "record_cursor";
 

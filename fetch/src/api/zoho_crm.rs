@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::numbered::{self, Unit};
-use super::page::{Members, Page, quoted};
+use super::page::{Members, quoted};
 use super::{DELETED, Reader, Session, require_names, zoho};
 use crate::http::{Request, Service};
-use crate::store::Access;
-use crate::{Fault, Result};
+use crate::{Access, Fault, Result};
 
 const MODIFIED: &str = "Modified_Time";
 const CREATED: &str = "Created_Time";
@@ -80,10 +79,6 @@ fn since(request: Request, after: Option<Time>) -> Result<Request> {
     request.header("If-Modified-Since", &after.to_rfc3339_opts(SecondsFormat::Secs, false))
 }
 
-fn members<'p>(session: &Session, page: &'p Page, path: &str) -> Result<Vec<Members<'p>>> {
-    session.records(page, path)?.into_iter().map(Members::of).collect()
-}
-
 impl<const IS_BIGIN: bool> Module<IS_BIGIN> {
     fn get(&self, session: &Session, path: &[&str]) -> Request {
         session.get(&[if IS_BIGIN { &["bigin", "v2"] } else { &["crm", "v8"] }, path].concat())
@@ -98,7 +93,7 @@ impl<const IS_BIGIN: bool> Module<IS_BIGIN> {
     fn fields(&self, session: &Session) -> Result<Vec<String>> {
         let all = || {
             let page = session.page(&self.get(session, &["settings", "fields"]).param("module", &self.module))?;
-            Ok(members(session, &page, "fields")?.iter().filter_map(|field| field.text("api_name")).collect())
+            Ok(session.members(&page, "fields")?.iter().filter_map(|field| field.text("api_name")).collect())
         };
         let first = [MODIFIED.to_owned()].into_iter().chain(session.wanted.cursor.clone());
         let fields: indexmap::IndexSet<_> = first.chain(self.fields.clone().map_or_else(all, Ok)?).collect();
@@ -112,12 +107,14 @@ impl<const IS_BIGIN: bool> Module<IS_BIGIN> {
         let (first_fields, other_fields) = fields.split_at(fields.len().min(FIELDS_PER_CALL));
         let listing = self.listing(session, first_fields).param("per_page", &PER_PAGE.to_string());
         let listing = listing.param("sort_by", MODIFIED).param("sort_order", "asc");
-        let chain = std::cell::Cell::new((after, 0));
+        // From when the present chain of tokens lists, and how many records it has given.
+        let (mut began, mut read) = (after, 0);
         session.follow(since(listing.clone(), after)?, |session, request| {
             let page = session.page(request)?;
-            let records = members(session, &page, "data")?;
+            let records = session.members(&page, "data")?;
             let times: Vec<_> = records.iter().filter_map(|record| time(&record.text(MODIFIED)?)).collect();
-            let (count, (began, read)) = (records.len(), chain.get());
+            let count = records.len();
+            read += count;
             self.give_whole(session, records, other_fields)?;
             if page.says("info.more_records") != Some(true) || before.is_some() && times.last() > before.as_ref() {
                 return Ok((count, None));
@@ -126,18 +123,20 @@ impl<const IS_BIGIN: bool> Module<IS_BIGIN> {
             let restart =
                 times.last().map(|last| *last - TimeDelta::seconds(1)).filter(|&restart| Some(restart) > began);
             let is_cheap = |restart: &Time| times.iter().filter(|time| *time >= restart).count() <= PER_PAGE / 10;
-            let token = page.text("info.next_page_token").filter(|_| read + count + PER_PAGE <= REACH);
+            let token = page.text("info.next_page_token").filter(|_| read + PER_PAGE <= REACH);
             let next = match (restart.filter(|restart| token.is_none() || is_cheap(restart)), token) {
-                (Some(restart), _) => (since(listing.clone(), Some(restart))?, (Some(restart), 0)),
-                (None, Some(token)) => (request.clone().param("page_token", &token), (began, read + count)),
+                (Some(restart), _) => {
+                    (began, read) = (Some(restart), 0);
+                    since(listing.clone(), began)?
+                }
+                (None, Some(token)) => request.clone().param("page_token", &token),
                 (None, None) => {
                     return Err(
                         page.error(Fault::SourceRefused, "has more records of one second than can be paged through")
                     );
                 }
             };
-            chain.set(next.1);
-            Ok((count, Some(next.0)))
+            Ok((count, Some(next)))
         })
     }
 
@@ -155,7 +154,7 @@ impl<const IS_BIGIN: bool> Module<IS_BIGIN> {
         for pages in &groups {
             let mut rests = HashMap::new();
             for page in pages {
-                rests.extend(members(session, page, "data")?.into_iter().map(|rest| (rest.text("id"), rest)));
+                rests.extend(session.members(page, "data")?.into_iter().map(|rest| (rest.text("id"), rest)));
             }
             records.retain_mut(|record| rests.remove(&record.text("id")).map(|rest| record.complete(rest)).is_some());
         }
@@ -178,7 +177,7 @@ impl<const IS_BIGIN: bool> Module<IS_BIGIN> {
                 marker.json()
             };
             Ok((
-                session.describe_all(members(session, &page, "data")?.iter().map(marker))?,
+                session.describe_all(session.members(&page, "data")?.iter().map(marker))?,
                 page.says("info.more_records"),
             ))
         })

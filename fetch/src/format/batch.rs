@@ -69,7 +69,7 @@ impl Span {
 }
 
 /// A batch ends once it has this much text, or this many cells or bad records.
-pub(super) const BATCH_BYTES: usize = 256 << 10;
+pub(crate) const BATCH_BYTES: usize = 256 << 10;
 pub(super) const BATCH_CELLS: usize = 64 << 10;
 pub(super) const BATCH_BAD: usize = 1000;
 

@@ -12,6 +12,8 @@ use crate::{Fault, Result};
 /// How many rows are looked at, and how many of them may be titles.
 pub(super) const SAMPLE_ROWS: usize = 100;
 const TITLE_ROWS: usize = 30;
+/// The width of a spreadsheet, all of which some exports fill with empty fields.
+pub(super) const SHEET_COLUMNS: usize = 16_384;
 
 /// One of the first rows of a grid that are not empty.
 #[derive(Debug)]
@@ -60,8 +62,11 @@ pub(super) struct Heading {
 }
 
 impl Heading {
-    /// Titles are looked for only if the user has not said how many rows to skip.
-    pub fn find(rows: &[Row], titled: bool, expected: &[String]) -> Heading {
+    /// `header` and `skip_rows` are the user's options. Titles are looked for only if those leave it open.
+    pub fn find(rows: &[Row], header: Option<bool>, skip_rows: Option<u32>, expected: &[String]) -> Heading {
+        if header == Some(false) {
+            return Heading::default();
+        }
         let expected: HashSet<String> = expected.iter().map(|name| match_key(name)).collect();
         let matches = |row: &Row| match expected.is_empty() {
             true => 0,
@@ -69,7 +74,7 @@ impl Heading {
                 row.filled().map(|(_, name)| match_key(name)).collect::<HashSet<_>>().intersection(&expected).count()
             }
         };
-        let candidates = &rows[..rows.len().min(if titled { TITLE_ROWS + 1 } else { 1 })];
+        let candidates = &rows[..rows.len().min(if skip_rows.is_none() { TITLE_ROWS + 1 } else { 1 })];
         let first = Heading { matches: rows.first().map_or(0, matches), ..Heading::default() };
         // A value can be the name of a column too, so a later row needs more than that to count as the header.
         if first.matches > 1 {

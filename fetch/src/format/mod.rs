@@ -18,26 +18,52 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use batch::BATCH_BYTES;
 pub use batch::{BadRecord, Batch, Cell, Kind};
 pub use copy::CopyText;
-pub use csv::{Csv, ShortRows};
-pub use excel::{Excel, Sheet};
+pub(crate) use csv::Csv;
 pub(crate) use json::raw_at;
-pub use json::{Json, array_literal, pick};
+pub use json::{array_literal, pick};
 pub use limits::Limits;
-pub use parquet::Parquet;
 
 use crate::value::Spelling;
 use crate::{Error, Fault, Result};
 use packing::{Packing, Source};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "format", rename_all = "snake_case", remote = "Self")]
-pub enum Format {
-    Csv(Csv),
-    Json(Json),
-    Excel(Excel),
-    Parquet(Parquet),
+/// Each line has a format's options, which are its [`Decoder`]; its name in SQL; and the extensions that stand for it.
+macro_rules! formats {
+    ($($format:ident($options:ty) = $name:literal, [$($extension:literal),*];)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(tag = "format", remote = "Self")]
+        pub enum Format {
+            $(#[serde(rename = $name)] $format($options),)*
+        }
+
+        impl Format {
+            pub const NAMES: &[&str] = &[$($name),*];
+
+            /// The format, with no options, that the extension of a name stands for.
+            fn named_by(name: &str) -> Option<Format> {
+                match packing::extension(name).as_str() {
+                    $($($extension)|* => Some(Format::$format(Default::default())),)*
+                    _ => None,
+                }
+            }
+
+            fn decoder(&self) -> &dyn Decoder {
+                match self {
+                    $(Format::$format(options) => options,)*
+                }
+            }
+        }
+    };
+}
+
+formats! {
+    Csv(csv::Csv) = "csv", ["csv", "tsv", "tab", "psv"];
+    Json(json::Json) = "json", ["json", "jsonl", "ndjson"];
+    Excel(excel::Excel) = "excel", ["xlsx", "xlsm", "xls", "xlsb", "ods"];
+    Parquet(parquet::Parquet) = "parquet", ["parquet", "parq", "pq"];
 }
 
 impl Serialize for Format {
@@ -78,28 +104,8 @@ trait Decoder {
 }
 
 impl Format {
-    /// The format, with no options, that the extension of a name stands for.
-    fn named_by(name: &str) -> Option<Format> {
-        Some(match packing::extension(name).as_str() {
-            "csv" | "tsv" | "tab" | "psv" => Format::Csv(Csv::default()),
-            "json" | "jsonl" | "ndjson" => Format::Json(Json::default()),
-            "xlsx" | "xlsm" | "xls" | "xlsb" | "ods" => Format::Excel(Excel::default()),
-            "parquet" | "parq" | "pq" => Format::Parquet(Parquet {}),
-            _ => return None,
-        })
-    }
-
     fn choose(given: Option<&Format>, name: &str) -> Format {
         given.cloned().or_else(|| Format::named_by(name)).unwrap_or_else(|| Format::Csv(Csv::default()))
-    }
-
-    fn decoder(&self) -> &dyn Decoder {
-        match self {
-            Format::Csv(csv) => csv,
-            Format::Json(json) => json,
-            Format::Excel(excel) => excel,
-            Format::Parquet(parquet) => parquet,
-        }
     }
 
     pub fn validate(&self) -> Result<()> {

@@ -10,8 +10,7 @@ use reqwest::header::{self, AsHeaderName, HeaderMap};
 
 use super::address::Forbidden;
 use crate::cancel::Waiter;
-use crate::store::Sink;
-use crate::{Error, Fault, Location, Result};
+use crate::{Error, Fault, Location, Result, Sink};
 
 /// How much of a failure's body is kept.
 const FAILURE_BYTES: usize = 64 << 10;
@@ -94,14 +93,12 @@ impl Response {
         };
         let wait = self.retry_after().filter(|wait| wait.as_secs() > 0);
         let wait = wait.map(|wait| format!(", and asks to wait {} s", wait.as_secs())).unwrap_or_default();
-        fault
-            .error(format!("could not fetch \"{}\": the server answered {}{wait}", self.shown, self.status()))
-            .hint(hint)
+        self.shown.not_fetched(fault, format!("the server answered {}{wait}", self.status())).hint(hint)
     }
 
-    pub(crate) fn chunk(&mut self) -> Result<Option<Bytes>> {
+    pub fn chunk(&mut self) -> Result<Option<Bytes>> {
         let chunk = self.waiter.wait(self.timeout, self.inner.chunk())?;
-        let chunk = chunk.ok_or_else(|| stalled(&self.shown, self.timeout))?;
+        let chunk = chunk.ok_or_else(|| self.shown.silent(self.timeout))?;
         chunk.map_err(|error| broke(&self.shown, &error.without_url()).detail("The download was cut short."))
     }
 
@@ -133,20 +130,10 @@ pub fn http_time(text: &str) -> Option<DateTime<Utc>> {
     DateTime::parse_from_rfc2822(text).ok().map(|time| time.to_utc())
 }
 
-pub(super) fn stalled(shown: &Location, timeout: Duration) -> Error {
-    Fault::SourceUnavailable
-        .error(format!("could not fetch \"{shown}\": the server was silent for {timeout:?}"))
-        .hint("Run again, or raise etl.network_timeout.")
-}
-
 pub(super) fn broke(shown: &Location, error: &(dyn Cause + 'static)) -> Error {
     let cause = std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error);
     if cause.is::<Forbidden>() {
         return Fault::Denied.error(format!("permission denied to read \"{shown}\": {cause}"));
     }
-    let (fault, hint) = match cause.to_string().contains("certificate verify failed") {
-        true => (Fault::SourceRefused, "Check the URL. For a private authority, set sslrootcert on the connection."),
-        false => (Fault::SourceUnavailable, "Check the URL, and run again."),
-    };
-    fault.error(format!("could not fetch \"{shown}\": {cause}")).hint(hint)
+    if cause.to_string().contains("certificate verify failed") { shown.untrusted(cause) } else { shown.broke(cause) }
 }

@@ -1,18 +1,16 @@
 //! Signing in with the options of a connection: a key, a password, a token, or OAuth.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{TimeDelta, Utc};
 use openssl::{hash::MessageDigest, pkey::PKey, sign::Signer};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Client, Method, Request, encode};
-use crate::store::Connection;
-use crate::{Cancel, Fault, Location, Result};
+use crate::tokens::{TokenCache, Tokens};
+use crate::{Cancel, Connection, Fault, Location, Result};
 
 /// `token_scheme` is the word before a token, `Bearer` unless set. `client_auth` is `body` unless set to `basic`.
 pub const SERVER_OPTIONS: &[&str] =
@@ -20,60 +18,9 @@ pub const SERVER_OPTIONS: &[&str] =
 pub const MAPPING_OPTIONS: &[&str] =
     &["user", "password", "token", "api_key", "client_id", "client_secret", "refresh_token", "service_account_key"];
 
-/// What an OAuth server last gave.
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Tokens {
-    pub access_token: String,
-    pub expires_at: Option<DateTime<Utc>>,
-    /// Set once the server has rotated it. The connection's own option may then be void.
-    pub refresh_token: Option<String>,
-}
-
-impl Tokens {
-    pub fn expired(self) -> Self {
-        Self { expires_at: Some(DateTime::UNIX_EPOCH), ..self }
-    }
-
-    fn is_valid(&self) -> bool {
-        self.expires_at.is_none_or(|end| Utc::now() < end)
-    }
-}
-
-/// From the tokens that were kept to valid ones.
-pub type Renew<'a> = &'a dyn Fn(Option<Tokens>) -> Result<Tokens>;
-
-/// Where tokens outlast a process.
-pub trait Keeper: Send + Sync {
-    /// Calls `renew` while no other process does, and keeps what it gives before that is used.
-    fn in_turn(&self, renew: Renew, cancel: &Cancel) -> Result<Tokens>;
-}
-
-/// The tokens of a connection. Its clones share them, and only one at a time asks for new ones.
-#[derive(Clone, Default)]
-pub struct TokenCache {
-    current: Arc<Mutex<Option<Tokens>>>,
-    keeper: Option<Arc<dyn Keeper>>,
-}
-
-impl TokenCache {
-    pub fn new(keeper: impl Keeper + 'static) -> Self {
-        Self { current: Arc::default(), keeper: Some(Arc::new(keeper)) }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Tokens>> {
-        self.current.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
-    }
-}
-
-impl fmt::Debug for TokenCache {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("TokenCache")
-    }
-}
-
 pub struct SignIn {
     options: BTreeMap<String, String>,
-    tokens: TokenCache,
+    pub tokens: TokenCache,
     /// Everything that has been sent as a secret.
     secrets: Mutex<Vec<String>>,
 }
@@ -137,31 +84,12 @@ impl SignIn {
         request.header("Authorization", &authorization)
     }
 
-    /// A token that another thread has got meanwhile stays.
-    pub fn expire(&self, refused: &str) {
-        if let Some(tokens) = self.tokens.lock().as_mut().filter(|now| now.access_token == refused) {
-            tokens.expires_at = Some(DateTime::UNIX_EPOCH);
-        }
-    }
-
     /// `None` for a connection that does not use OAuth.
     pub fn access_token(&self, client: &Client, cancel: &Cancel) -> Result<Option<String>> {
         if ["refresh_token", "client_id", "service_account_key"].iter().all(|name| self.option(name).is_none()) {
             return Ok(None);
         }
-        // Held throughout, since some servers revoke everything when a refresh token is used twice.
-        let mut current = self.tokens.lock();
-        if let Some(tokens) = current.as_ref().filter(|tokens| tokens.is_valid()) {
-            return Ok(Some(tokens.access_token.clone()));
-        }
-        let spent = current.as_ref().map(|tokens| &tokens.access_token);
-        let renew = |kept: Option<Tokens>| match kept.or_else(|| current.clone()) {
-            Some(kept) if kept.is_valid() && spent != Some(&kept.access_token) => Ok(kept),
-            kept => self.renew(kept.and_then(|kept| kept.refresh_token), client, cancel),
-        };
-        let tokens =
-            self.tokens.keeper.as_ref().map_or_else(|| renew(None), |keeper| keeper.in_turn(&renew, cancel))?;
-        Ok(Some(current.insert(tokens).access_token.clone()))
+        self.tokens.access_token(|rotated| self.renew(rotated, client, cancel), cancel).map(Some)
     }
 
     fn renew(&self, rotated: Option<String>, client: &Client, cancel: &Cancel) -> Result<Tokens> {

@@ -2,21 +2,19 @@
 
 mod tls;
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use percent_encoding::percent_decode_str;
-use postgres_native_tls::MakeTlsConnector;
+use postgres_openssl::MakeTlsConnector;
 use tokio::task::JoinHandle;
-use tokio_postgres::{Client, Config};
+use tokio_postgres::{Client, Config, CopyOutStream};
 
 use crate::cancel::{SLICE, Waiter};
-use crate::format::{Batch, CopyText};
-use crate::store::Connection;
-use crate::{Cancel, Error, Fault, Location, Result};
+use crate::format::{BATCH_BYTES, Batch, CopyText};
+use crate::{Cancel, Connection, Error, Fault, Location, Result, percent_decoded};
+pub use tls::{Mode, Tls};
 
-/// About how much of a result makes one batch.
-const BATCH_BYTES: usize = 256 << 10;
 const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -42,16 +40,22 @@ pub struct Session {
     waiter: Waiter,
 }
 
+enum Gathered {
+    Batch,
+    /// All that was left of the result.
+    Rest,
+}
+
 impl Server {
     fn option(&self, name: &str) -> Option<&str> {
-        self.connection.options.get(name).map(String::as_str)
+        self.connection.option(name)
     }
 
     /// With no password yet.
     fn config(&self) -> Result<(Config, MakeTlsConnector)> {
         let name = &self.name;
         let url = match &self.connection.url {
-            Location::Url(url) if url.scheme().starts_with("postgres") => url,
+            Location::Url(url) if self.connection.url.is_database() => url,
             _ => {
                 let error = Fault::BadArgument.error(format!("connection \"{name}\" is not to a PostgreSQL server"));
                 return Err(error.hint("A query needs one whose url is postgresql://host:5432/database."));
@@ -63,15 +67,17 @@ impl Server {
                 .hint("Run: CREATE USER MAPPING FOR ... SERVER ... OPTIONS (user '...', password '...');"));
         };
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let (negotiation, tls) = tls::connector(host, self.option("sslmode"), self.option("sslrootcert"))?;
+        let authorities = self.option("sslrootcert").map(Into::into);
+        let mode = Mode::of(host, self.option("sslmode"), authorities.is_some())?;
         let mut config = Config::new();
-        config.host(host).port(url.port().unwrap_or(5432)).user(user).ssl_mode(negotiation).application_name("pg_etl");
-        config.dbname(percent_decode_str(url.path().trim_matches('/')).decode_utf8_lossy());
-        Ok((config, tls))
+        config.host(host).port(url.port().unwrap_or(5432)).user(user).application_name("pg_etl");
+        config.dbname(percent_decoded(url.path().trim_matches('/'))).ssl_mode(mode.negotiation());
+        Ok((config, Tls { mode, authorities, certificate: None, key: None }.connector()?))
     }
 
     pub fn connect(&self, cancel: &Cancel) -> Result<Session> {
-        let ((mut config, tls), waiter) = (self.config()?, Waiter::new(cancel)?);
+        let (mut config, tls) = self.config()?;
+        let waiter = Waiter::new(cancel)?;
         let log_in =
             |config: &Config| waiter.wait(self.timeout, config.connect(tls.clone()))?.ok_or_else(|| self.silent());
         // The client does not tell whether it was asked for the password, so it first tries without.
@@ -174,35 +180,34 @@ impl Session {
     /// Streams the result as COPY writes it, in pieces of whole lines.
     pub fn copy_lines(&self, query: &str, emit: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
         let mut rows = Box::pin(self.wait(self.client().copy_out(&format!("COPY ({query}\n) TO STDOUT")))?);
-        let (mut is_done, most) = (false, self.server.max_row_bytes);
-        while !is_done {
-            let (mut lines, mut is_too_large) = (Vec::with_capacity(BATCH_BYTES * 9 / 8), false);
-            // The time-out is for silence, so rows that trickle in must not use it up.
-            while !is_done && !is_too_large && lines.len() < BATCH_BYTES {
-                let before = lines.len();
-                let gathered = self.waiter.wait(self.server.timeout, async {
-                    while !is_done && !is_too_large && lines.len() < BATCH_BYTES {
-                        match rows.next().await.transpose()? {
-                            Some(row) if row.len() > most => is_too_large = true,
-                            Some(row) => lines.extend_from_slice(&row),
-                            None => is_done = true,
-                        }
-                    }
-                    Ok(())
-                })?;
-                match gathered {
-                    None if lines.len() == before => return Err(self.server.silent()),
-                    other => other.transpose().map_err(|error| self.server.failed("read from", &error))?,
-                };
-            }
-            if is_too_large {
-                let error = format!("a row from \"{}\" is larger than {most} bytes", self.server.name);
-                return Err(Fault::TooLarge.error(error).hint("Raise etl.max_row_size."));
-            } else if !lines.is_empty() {
-                emit(lines)?;
+        let mut lines = Vec::new();
+        loop {
+            let before = lines.len();
+            lines.reserve((BATCH_BYTES * 9 / 8).saturating_sub(before));
+            let gathered = self.waiter.wait(self.server.timeout, self.gather(&mut rows, &mut lines))?;
+            match gathered.transpose()? {
+                // The time-out is for silence, so rows that trickle in must not use it up.
+                None if lines.len() > before => {}
+                None => return Err(self.server.silent()),
+                Some(Gathered::Batch) => emit(std::mem::take(&mut lines))?,
+                Some(Gathered::Rest) if lines.is_empty() => return Ok(()),
+                Some(Gathered::Rest) => return emit(lines),
             }
         }
-        Ok(())
+    }
+
+    async fn gather(&self, rows: &mut Pin<Box<CopyOutStream>>, lines: &mut Vec<u8>) -> Result<Gathered> {
+        let most = self.server.max_row_bytes;
+        while lines.len() < BATCH_BYTES {
+            let Some(row) = rows.next().await else { return Ok(Gathered::Rest) };
+            let row = row.map_err(|error| self.server.failed("read from", &error))?;
+            if row.len() > most {
+                let error = format!("a row from \"{}\" is larger than {most} bytes", self.server.name);
+                return Err(Fault::TooLarge.error(error).hint("Raise etl.max_row_size."));
+            }
+            lines.extend_from_slice(&row);
+        }
+        Ok(Gathered::Batch)
     }
 
     /// Stops the statement that may still run there. A server notices a closed socket only when it has rows to send.

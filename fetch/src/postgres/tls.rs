@@ -1,52 +1,92 @@
-//! How a connection to another PostgreSQL is encrypted, and how far its certificate is checked.
+//! How a connection to PostgreSQL is encrypted, and how far the server's certificate is checked.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 
-use native_tls::{Certificate, TlsConnector};
-use postgres_native_tls::MakeTlsConnector;
+use openssl::ssl::{SslFiletype, SslVerifyMode};
+use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::config::SslMode;
 
+use crate::tls::{blaming, trusting};
 use crate::{Fault, Result};
 
-/// Whatever leaves the machine is verified, unless the connection says otherwise.
-fn mode<'a>(host: &str, given: Option<&'a str>, has_authorities: bool) -> &'a str {
-    let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-    match given {
-        None if is_local && !has_authorities => "prefer",
-        None => "verify-full",
-        Some("require") if has_authorities => "verify-ca",
-        Some(given) => given,
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Mode {
+    Disable,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+impl Mode {
+    /// Unlike libpq, this verifies by default whatever leaves the machine.
+    pub fn of(host: &str, sslmode: Option<&str>, has_authorities: bool) -> Result<Mode> {
+        let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+        let mode = match sslmode {
+            None if is_local && !has_authorities => Mode::Prefer,
+            None | Some("verify-full") => Mode::VerifyFull,
+            Some("disable") => Mode::Disable,
+            Some("allow" | "prefer") => Mode::Prefer,
+            Some("require") if !has_authorities => Mode::Require,
+            Some("require" | "verify-ca") => Mode::VerifyCa,
+            Some(_) => {
+                let error = Fault::BadArgument.error("unknown sslmode");
+                return Err(error.hint("Use verify-full, verify-ca, require, prefer or disable."));
+            }
+        };
+        Ok(if host.starts_with('/') { Mode::Disable } else { mode })
+    }
+
+    pub fn negotiation(self) -> SslMode {
+        match self {
+            Mode::Disable => SslMode::Disable,
+            Mode::Prefer => SslMode::Prefer,
+            Mode::Require | Mode::VerifyCa | Mode::VerifyFull => SslMode::Require,
+        }
     }
 }
 
-pub fn connector(host: &str, sslmode: Option<&str>, sslrootcert: Option<&str>) -> Result<(SslMode, MakeTlsConnector)> {
-    let mode = mode(host, sslmode, sslrootcert.is_some());
-    let unusable = |cause: &dyn std::fmt::Display| Fault::BadArgument.error(format!("cannot use sslrootcert: {cause}"));
-    let (mut builder, verifies) = (TlsConnector::builder(), mode.starts_with("verify"));
-    builder.danger_accept_invalid_certs(!verifies).danger_accept_invalid_hostnames(mode != "verify-full");
-    builder.disable_built_in_roots(!verifies || sslrootcert.is_some());
-    if let Some(path) = sslrootcert {
-        let pem = std::fs::read(path).map_err(|error| unusable(&error))?;
-        for authority in Certificate::stack_from_pem(&pem).map_err(|error| unusable(&error))? {
-            builder.add_root_certificate(authority);
+pub struct Tls {
+    pub mode: Mode,
+    /// `None` trusts the system's authorities.
+    pub authorities: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+impl Tls {
+    pub fn connector(&self) -> Result<MakeTlsConnector> {
+        let verifies = self.mode >= Mode::VerifyCa;
+        let mut builder = trusting(self.authorities.as_deref().filter(|_| verifies))?;
+        if !verifies {
+            builder.set_verify(SslVerifyMode::NONE);
         }
+        if let Some(certificate) = &self.certificate {
+            builder.set_certificate_chain_file(certificate).map_err(blaming("sslcert"))?;
+            let key = self.key.as_ref().unwrap_or(certificate);
+            builder.set_private_key_file(key, SslFiletype::PEM).map_err(blaming("sslkey"))?;
+        }
+        let mut connector = MakeTlsConnector::new(builder.build());
+        let checks_name = self.mode == Mode::VerifyFull;
+        connector.set_callback(move |connection, _| {
+            connection.set_verify_hostname(checks_name);
+            Ok(())
+        });
+        Ok(connector)
     }
-    let negotiation = match mode {
-        "disable" => SslMode::Disable,
-        "prefer" => SslMode::Prefer,
-        _ => SslMode::Require,
-    };
-    Ok((negotiation, MakeTlsConnector::new(builder.build().map_err(|error| unusable(&error))?)))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::mode;
+    use super::Mode;
 
     #[test]
     fn by_default_only_this_machine_goes_unverified() {
-        assert_eq!(["db.test", "192.0.2.1", "localhost.test"].map(|host| mode(host, None, false)), ["verify-full"; 3]);
-        assert_eq!(["localhost", "127.0.0.1", "::1"].map(|host| mode(host, None, false)), ["prefer"; 3]);
-        assert_eq!(mode("localhost", None, true), "verify-full");
+        let mode = |host| Mode::of(host, None, false).unwrap();
+        assert_eq!(["db.test", "192.0.2.1", "localhost.test"].map(mode), [Mode::VerifyFull; 3]);
+        assert_eq!(["localhost", "127.0.0.1", "::1"].map(mode), [Mode::Prefer; 3]);
+        assert_eq!(mode("/var/run/postgresql"), Mode::Disable);
+        assert_eq!(Mode::of("localhost", None, true), Ok(Mode::VerifyFull));
     }
 }

@@ -7,11 +7,10 @@ use serde::Deserialize;
 use super::bucket::{self, hmac};
 use super::cloud::{Cloud, OAUTH_MAPPING, OAUTH_SERVER, api_url};
 use super::graph::microsoft;
-use super::place::decode;
 use super::remote::{self, Node, Page, Remote};
 use super::{Access, Entry, Kind, Place, Sink, Store};
 use crate::http::{Request, Service, Signer, Url, encode, http_time};
-use crate::{Cancel, Result};
+use crate::{Cancel, Result, percent_decoded};
 
 pub const KIND: Kind = Kind {
     schemes: &["azure"],
@@ -44,7 +43,7 @@ fn open(url: &Url, access: Access) -> Result<Box<dyn Store>> {
         }
         (None, Some(token)) => {
             let pairs = token.trim_start_matches('?').split('&').filter_map(|pair| pair.split_once('='));
-            let pairs: Vec<_> = pairs.map(|(name, value)| (decode(name), decode(value))).collect();
+            let pairs: Vec<_> = pairs.map(|(name, value)| (percent_decoded(name), percent_decoded(value))).collect();
             Some(Box::new(move |request: Request| {
                 Ok(request.params(pairs.iter().map(|(name, value)| (&**name, &**value))))
             }) as Signer)
@@ -133,7 +132,7 @@ impl Remote for Azure {
             let (modified, created) =
                 (http_time(&it.modified).or(Some(Utc::now())), it.created.as_deref().and_then(http_time));
             let entry = Entry { size: Some(it.size), modified, created, ..Entry::default() };
-            let key = if name.is_encoded { decode(&name.text) } else { name.text };
+            let key = if name.is_encoded { percent_decoded(&name.text) } else { name.text };
             bucket::object(prefix, key, &it.etag, entry).filter(|_| it.resource_type.as_deref() != Some("directory"))
         };
         Ok(Page { nodes: list.blobs.all.into_iter().filter_map(node).collect(), next: list.next_marker })

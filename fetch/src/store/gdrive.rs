@@ -77,7 +77,7 @@ impl Item {
             Some("folder") => Some(Node::Folder { name: entry.path, id: entry.id }),
             Some("spreadsheet") => {
                 let tag = Some(format!("{} {}", entry.id, self.modified_time));
-                Some(Node::File(Entry { tag, extension: Some("xlsx"), ..entry }))
+                Some(Node::File(Entry { tag, extension: Some("xlsx".into()), ..entry }))
             }
             Some(_) => None,
             None => {

@@ -6,11 +6,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::cloud::{Cloud, OAUTH_MAPPING, OAUTH_SERVER, api_url, encode_path, micros, require_sign_in};
-use super::place::decode;
 use super::remote::{self, Node, Page, Remote};
 use super::{Access, Entry, Kind, Place, Sink, Store};
 use crate::http::{Request, Service, Url, encode};
-use crate::{Cancel, Fault, Result};
+use crate::{Cancel, Fault, Result, percent_decoded};
 
 pub const KIND: Kind = Kind {
     schemes: &["onedrive", "sharepoint"],
@@ -136,7 +135,7 @@ impl Remote for Graph {
             let list: List<Web> = self.0.json(request, cancel)?;
             // A library goes by the name that it has in a browser's address.
             let library = |Web { id, web_url }| Node::Folder {
-                name: decode(web_url.rsplit('/').next().unwrap_or_default()),
+                name: percent_decoded(web_url.rsplit('/').next().unwrap_or_default()),
                 id: format!("drives/{}/root", encode(&id)),
             };
             return Ok(Page { nodes: list.value.into_iter().map(library).collect(), next: list.next });

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Download, Entry, Kind, Listing, Sink, Store};
 use crate::http::header::{self, HeaderValue};
 use crate::http::{self, Client, Request, Response, Service, StatusCode, http_time};
-use crate::{Cancel, Fault, Result};
+use crate::{Cancel, Fault, Result, percent_decoded};
 
 pub const KIND: Kind = Kind {
     schemes: &["https", "http"],
@@ -36,12 +36,13 @@ impl Http {
         let validator = response.header(header::ETAG).or(response.header(header::LAST_MODIFIED).filter(|_| settled));
         let media_type = response.header(header::CONTENT_TYPE).unwrap_or_default();
         let extensions = [("json", "json"), ("spreadsheetml", "xlsx"), ("parquet", "parquet")];
+        let known = extensions.into_iter().find(|(word, _)| media_type.contains(word));
         Entry {
             path: path.into(),
             size: response.header(header::CONTENT_LENGTH).and_then(|length| length.parse().ok()),
             modified: Some(modified.unwrap_or(now)),
             tag: validator.map(|validator| format!("{validator}{}", self.suffix())),
-            extension: extensions.iter().find(|e| !path.contains('.') && media_type.contains(e.0)).map(|e| e.1),
+            extension: known.filter(|_| !path.contains('.')).map(|(_, extension)| extension.into()),
             ..Entry::default()
         }
     }
@@ -50,7 +51,7 @@ impl Http {
 impl Store for Http {
     fn list(&self, _: &Cancel) -> Result<Listing> {
         let name = self.url.path().rsplit('/').find(|segment| !segment.is_empty()).or(self.url.host_str());
-        let path = percent_encoding::percent_decode_str(name.unwrap_or_default()).decode_utf8_lossy().replace('\0', "");
+        let path = percent_decoded(name.unwrap_or_default()).replace('\0', "");
         Ok(Listing { is_folder: false, entries: vec![Entry { path, ..Entry::default() }] })
     }
 

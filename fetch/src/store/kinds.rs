@@ -1,23 +1,9 @@
-//! The registry of stores, and the options that a connection to each may have.
+//! Which store a location is in, and the options that a connection to it may have.
 
 use url::Url;
 
-use super::{Access, Store, azure, box_com, dropbox, ftp, gcs, gdrive, graph, http, local, s3, sftp};
-use crate::{Fault, Location, Result};
-
-pub const KINDS: [Kind; 11] = [
-    http::KIND,
-    s3::KIND,
-    gcs::KIND,
-    azure::KIND,
-    ftp::PLAIN,
-    ftp::SECURE,
-    sftp::KIND,
-    gdrive::KIND,
-    graph::KIND,
-    box_com::KIND,
-    dropbox::KIND,
-];
+use super::{Access, KINDS, Store, local};
+use crate::{Fault, Location, Result, require};
 
 /// Each is a way to sign in. `user` goes with several.
 const WAYS_IN: [&[&str]; 6] = [
@@ -51,28 +37,27 @@ impl Kind {
 
 /// What can be told from the values alone, wherever the options come from.
 pub fn check_values<'a>(option: impl Fn(&str) -> Option<&'a str>) -> Result<()> {
+    let holds = |name, rule: &dyn Fn(&str) -> bool| option(name).is_none_or(rule);
     let is_address = |text: &str| {
         Url::parse(&text.replace("{bucket}", "b")).is_ok_and(|url| {
             url.scheme().starts_with("http") && !url.authority().contains('@') && url.query().is_none()
         })
     };
     let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    type Holds = fn(&str) -> bool;
-    let rules: [(&str, Holds, &str); 6] = [
-        ("endpoint", is_address, "Give an http:// or https:// URL with no user, password or query."),
-        ("token_url", is_address, "Give an http:// or https:// URL with no user, password or query."),
-        ("region", is_word, "Give its code, such as eu-west-1."),
-        ("implicit_tls", |text| ["true", "false"].contains(&text), "Use true or false."),
-        ("client_auth", |text| ["body", "basic"].contains(&text), "Use body or basic."),
+    let is_key = |text: &str| text.contains("SHA256:") || text.contains(" AAAA");
+    let address = "Give an http:// or https:// URL with no user, password or query.";
+    require(&[
+        (holds("endpoint", &is_address), "invalid endpoint", address),
+        (holds("token_url", &is_address), "invalid token_url", address),
+        (holds("region", &is_word), "invalid region", "Give its code, such as eu-west-1."),
+        (matches!(option("implicit_tls"), None | Some("true" | "false")), "invalid implicit_tls", "Use true or false."),
+        (matches!(option("client_auth"), None | Some("body" | "basic")), "invalid client_auth", "Use body or basic."),
         (
-            "host_key",
-            |text| text.contains("SHA256:") || text.contains(" AAAA"),
+            holds("host_key", &is_key),
+            "invalid host_key",
             "Give a fingerprint, as SHA256:..., or a line of ssh-keyscan.",
         ),
-    ];
-    if let Some((name, _, hint)) = rules.iter().find(|(name, holds, _)| option(name).is_some_and(|text| !holds(text))) {
-        return Err(Fault::BadArgument.error(format!("invalid {name}")).hint(*hint));
-    }
+    ])?;
     let ways: Vec<_> = WAYS_IN.iter().filter_map(|way| way.iter().find(|name| option(name).is_some())).collect();
     match ways[..] {
         [one, other, ..] => Err(Fault::BadArgument

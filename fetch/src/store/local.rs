@@ -1,7 +1,7 @@
 //! A file or folder on this machine.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use chrono::{DateTime, SubsecRound, Utc};
 
 use super::{Access, Download, Entry, Listing, Sink, Store, bad_name, changed_while_read, is_hidden, leads_outside};
-use crate::{Cancel, Error, Fault, Location, Result};
+use crate::{Cancel, Error, Fault, Location, Result, pour};
 
 pub struct Local {
     root: PathBuf,
@@ -76,8 +76,7 @@ impl Store for Local {
     }
 
     fn open(&self, entry: &Entry, unless: Option<&str>, _: &Cancel) -> Result<Option<Box<dyn Download>>> {
-        let wanted = unless.is_none() || unless != entry.tag.as_deref();
-        Ok(self.in_place(entry, self.root.is_dir()).filter(|_| wanted).map(|file| Box::new(file) as _))
+        Ok(self.in_place(entry, self.root.is_dir()).filter(|_| !entry.has_tag(unless)).map(|file| Box::new(file) as _))
     }
 
     fn in_place(&self, entry: &Entry, is_in_folder: bool) -> Option<LocalFile> {
@@ -155,14 +154,6 @@ impl Download for LocalFile {
     }
 
     fn copy_to(self: Box<Self>, sink: Sink) -> Result<()> {
-        let mut buffer = vec![0; 1 << 20];
-        self.read(|file| {
-            loop {
-                match file.read(&mut buffer).map_err(|e| self.unreadable(&e))? {
-                    0 => return Ok(()),
-                    length => sink(&buffer[..length])?,
-                }
-            }
-        })
+        self.read(|file| pour(file, 1 << 20, sink, |error| self.unreadable(&error)))
     }
 }

@@ -12,86 +12,44 @@ mod graph;
 mod http;
 mod kinds;
 mod local;
+mod login;
 mod parallel;
 mod place;
+mod pool;
 mod remote;
 mod s3;
-mod sessions;
 mod sftp;
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 
-use crate::http::TokenCache;
-use crate::{Cancel, Error, Fault, Location, Result};
-pub use kinds::{KINDS, Kind, at, check_values};
+use crate::access::leads_outside;
+use crate::{Access, Cancel, Error, Fault, Result, Sink};
+pub use kinds::{Kind, at, check_values};
 pub use local::LocalFile;
 pub use parallel::in_parallel;
 use place::Place;
 
-/// A foreign server and the caller's user mapping for it.
-#[derive(Clone, Debug)]
-pub struct Connection {
-    pub url: Location,
-    pub options: BTreeMap<String, String>,
-    /// Where OAuth tokens are kept, and who hears of new ones.
-    pub tokens: TokenCache,
-}
+pub const KINDS: &[Kind] = &[
+    http::KIND,
+    s3::KIND,
+    gcs::KIND,
+    azure::KIND,
+    ftp::PLAIN,
+    ftp::SECURE,
+    sftp::KIND,
+    gdrive::KIND,
+    graph::KIND,
+    box_com::KIND,
+    dropbox::KIND,
+];
 
-/// What a store may do, and with whose credentials.
-#[derive(Clone, Debug)]
-pub struct Access {
-    /// Its credentials go only to what is under its `url`.
-    pub connection: Option<Connection>,
-    /// Whether what is outside the connection's `url` may be read.
-    pub anywhere: bool,
-    /// How long a server may stay silent.
-    pub timeout: Duration,
-    /// Whether HTTP goes through the proxy that this process's environment names, and with its password.
-    pub uses_proxy: bool,
-}
-
-impl Access {
-    /// For a program that reads with the rights of its own user.
-    pub const UNRESTRICTED: Access =
-        Access { connection: None, anywhere: true, timeout: Duration::from_secs(120), uses_proxy: true };
-
-    pub(crate) fn connection_for(&self, location: &Location) -> Option<&Connection> {
-        self.connection.as_ref().filter(|connection| location.is_under(&connection.url))
-    }
-
-    pub(crate) fn option(&self, name: &str) -> Option<&str> {
-        self.connection.as_ref()?.options.get(name).map(String::as_str)
-    }
-
-    /// Verifies a server by the system's authorities, or by those in the connection's `sslrootcert` alone.
-    pub(crate) fn tls(&self) -> Result<native_tls::TlsConnector> {
-        let failed = |error: &dyn std::fmt::Display| Fault::BadArgument.error(format!("could not set up TLS: {error}"));
-        let mut builder = native_tls::TlsConnector::builder();
-        if let Some(path) = self.option("sslrootcert") {
-            let pem = std::fs::read(path).map_err(|error| failed(&format!("sslrootcert \"{path}\": {error}")))?;
-            for certificate in native_tls::Certificate::stack_from_pem(&pem).map_err(|error| failed(&error))? {
-                builder.add_root_certificate(certificate);
-            }
-            builder.disable_built_in_roots(true);
-        }
-        builder.build().map_err(|error| failed(&error))
-    }
-}
-
-pub(crate) fn leads_outside(from: &dyn std::fmt::Display) -> Error {
-    Fault::Denied
-        .error(format!("permission denied to read \"{from}\""))
-        .detail("It leads outside the url of its connection.")
-}
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
     /// The path below the folder, or the name of a single file.
     pub path: String,
-    /// What the store needs to open it, if not its path.
+    /// What the store needs to open it, if not its path. A loader keeps it to itself.
+    #[serde(skip)]
     pub id: String,
     /// `None` if it is only known once the file has been read.
     pub size: Option<u64>,
@@ -101,13 +59,17 @@ pub struct Entry {
     /// Differs whenever the content does. `None` where the store cannot promise that.
     pub tag: Option<String>,
     /// The extension that the store's media type stands for, where the name has none.
-    pub extension: Option<&'static str>,
+    pub extension: Option<String>,
 }
 
 impl Entry {
     /// The name by which the file's format is chosen.
     pub fn name(&self) -> String {
-        self.extension.map_or_else(|| self.path.clone(), |extension| format!("{}.{extension}", self.path))
+        self.extension.as_ref().map_or_else(|| self.path.clone(), |extension| format!("{}.{extension}", self.path))
+    }
+
+    fn has_tag(&self, tag: Option<&str>) -> bool {
+        tag.is_some() && tag == self.tag.as_deref()
     }
 }
 
@@ -115,9 +77,6 @@ pub struct Listing {
     pub is_folder: bool,
     pub entries: Vec<Entry>,
 }
-
-/// Takes a file's bytes, piece by piece.
-pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 
 /// A file that is being read. It ends in an error if the bytes were cut short, or changed on the way.
 pub trait Download {

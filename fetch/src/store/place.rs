@@ -1,9 +1,8 @@
 //! A store's URL, taken apart.
 
-use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::{Error, Fault, Location, Result};
+use crate::{Error, Fault, Location, Result, percent_decoded};
 
 pub struct Place {
     pub url: Url,
@@ -13,14 +12,11 @@ pub struct Place {
     pub path: String,
 }
 
-pub fn decode(text: &str) -> String {
-    percent_decode_str(text).decode_utf8_lossy().into()
-}
-
 impl Place {
     pub fn new(url: &Url) -> Result<Self> {
-        let host = decode(url.host_str().unwrap_or_default());
-        let place = Self { url: url.clone(), host, path: decode(url.path().strip_prefix('/').unwrap_or_default()) };
+        let host = percent_decoded(url.host_str().unwrap_or_default());
+        let place =
+            Self { url: url.clone(), host, path: percent_decoded(url.path().strip_prefix('/').unwrap_or_default()) };
         let is_server = url.scheme().contains("ftp");
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.!@".contains(c) || is_server && "[:]".contains(c);
         if url.query().is_some() || url.fragment().is_some() {
@@ -52,7 +48,7 @@ impl Place {
     }
 
     pub fn error(&self, fault: Fault, why: &str) -> Error {
-        fault.error(format!("could not fetch \"{}\": {why}", self.shown()))
+        self.shown().not_fetched(fault, why)
     }
 
     pub fn invalid(&self, why: &str) -> Error {

@@ -19,6 +19,17 @@ pub enum Node {
     },
 }
 
+impl Node {
+    fn name(&self) -> &str {
+        let (Node::Folder { name, .. } | Node::File(Entry { path: name, .. })) = self;
+        name
+    }
+
+    fn is_shown(&self) -> bool {
+        !self.name().split('/').any(is_hidden)
+    }
+}
+
 pub struct Page {
     pub nodes: Vec<Node>,
     pub next: Option<String>,
@@ -61,7 +72,7 @@ pub trait Remote: Send + Sync + 'static {
                 Node::Folder { id, .. } => self.children(&id, cancel)?,
                 Node::File(_) => Vec::new(),
             };
-            found.retain(|(Node::Folder { name, .. } | Node::File(Entry { path: name, .. }))| name == wanted);
+            found.retain(|node| node.name() == *wanted);
             match (found.pop(), found.len()) {
                 (None, _) => Err(self.place().missing(&format!("there is no \"{wanted}\""))),
                 (Some(only), 0) => Ok(only),
@@ -83,35 +94,45 @@ pub fn too_many(place: &Place) -> Error {
     place.error(Fault::TooLarge, &why).hint("Name a folder further down.")
 }
 
-fn is_shown(node: &Node) -> bool {
-    let (Node::Folder { name, .. } | Node::File(Entry { path: name, .. })) = node;
-    !name.split('/').any(is_hidden)
+/// A folder that is still to be listed.
+struct Pending {
+    /// Empty, or ending in a slash.
+    path: String,
+    /// Of the folders on the way to it and then its own, so that a link back is not followed for ever.
+    ids: Vec<String>,
+}
+
+#[derive(Default)]
+struct Found {
+    files: Vec<Entry>,
+    folders: Vec<Pending>,
+    /// Hidden ones too.
+    entries: usize,
 }
 
 /// A level at a time, so that many small folders are listed side by side.
 fn walk<R: Remote>(remote: &R, top: String, cancel: &Cancel) -> Result<Vec<Entry>> {
-    // Each folder has its path, and the ids on the way to it, so that a link back is not followed for ever.
-    let found = Mutex::new((Vec::new(), vec![(String::new(), vec![top])], 0));
+    let mut found = Found { folders: vec![Pending { path: String::new(), ids: vec![top] }], ..Found::default() };
     for _ in 0..MAX_DEPTH {
-        let level = std::mem::take(&mut found.lock().expect("no thread is left").1);
-        in_parallel(R::WIDTH, level, cancel, |(below, ids), cancel| {
+        let level = std::mem::take(&mut found.folders);
+        let found = Mutex::new(&mut found);
+        in_parallel(R::WIDTH, level, cancel, |Pending { path, ids }, cancel| {
             let children = remote.children(ids.last().expect("its own"), cancel)?;
-            let (files, folders, count) = &mut *found.lock().expect("held only to add");
-            *count += children.len();
-            for node in children.into_iter().filter(is_shown) {
+            let mut found = found.lock().expect("held only to add");
+            found.entries += children.len();
+            for node in children.into_iter().filter(Node::is_shown) {
                 match node {
-                    Node::File(entry) => files.push(Entry { path: format!("{below}{}", entry.path), ..entry }),
+                    Node::File(entry) => found.files.push(Entry { path: format!("{path}{}", entry.path), ..entry }),
                     Node::Folder { id, .. } if ids.contains(&id) => {}
-                    Node::Folder { name, id } => folders.push((format!("{below}{name}/"), [&ids[..], &[id]].concat())),
+                    Node::Folder { name, id } => {
+                        found.folders.push(Pending { path: format!("{path}{name}/"), ids: [&ids[..], &[id]].concat() })
+                    }
                 }
             }
-            if *count > MAX_ENTRIES { Err(too_many(remote.place())) } else { Ok(()) }
+            if found.entries > MAX_ENTRIES { Err(too_many(remote.place())) } else { Ok(()) }
         })?;
     }
-    match found.into_inner().expect("no thread is left") {
-        (files, deeper, _) if deeper.is_empty() => Ok(with_own_paths(files)),
-        _ => Err(too_many(remote.place())),
-    }
+    if found.folders.is_empty() { Ok(with_own_paths(found.files)) } else { Err(too_many(remote.place())) }
 }
 
 /// A file may be listed on two pages, and Google Drive lets files share a name. The oldest keeps it.
@@ -138,8 +159,8 @@ impl<R: Remote> Store for Arc<R> {
     }
 
     fn open(&self, entry: &Entry, unless: Option<&str>, cancel: &Cancel) -> Result<Option<Box<dyn Download>>> {
-        let wanted = unless.is_none() || unless != entry.tag.as_deref();
-        Ok(wanted.then(|| Box::new(File { remote: self.clone(), entry: entry.clone(), cancel: cancel.clone() }) as _))
+        let file = || Box::new(File { remote: self.clone(), entry: entry.clone(), cancel: cancel.clone() }) as _;
+        Ok((!entry.has_tag(unless)).then(file))
     }
 
     fn has_created_time(&self) -> bool {
@@ -152,7 +173,7 @@ impl<R: Remote> Store for Arc<R> {
 
     fn probe(&self, cancel: &Cancel) -> Result<String> {
         let nodes = match self.top(cancel)? {
-            Node::Folder { id, .. } => self.page(&id, None, cancel)?.nodes.into_iter().filter(is_shown).collect(),
+            Node::Folder { id, .. } => self.page(&id, None, cancel)?.nodes.into_iter().filter(Node::is_shown).collect(),
             file => vec![file],
         };
         let file = |node| if let Node::File(entry) = node { Some(entry) } else { None };

@@ -1,6 +1,6 @@
 //! SFTP: `sftp://host/path`. It uses no key, agent or known_hosts of this machine. The id of a node is its real path.
 
-use std::io::{self, Read};
+use std::io;
 use std::net::{Shutdown, TcpStream};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,12 +11,13 @@ use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use chrono::DateTime;
 use ssh2::{ErrorCode, FileStat, KeyboardInteractivePrompt, MethodType, Prompt};
 
+use super::login::{self, Login, join, outlast_second, path_of};
+use super::pool::Pool;
 use super::remote::{self, MAX_ENTRIES, Node, Page, Remote};
-use super::sessions::{self, Login, Pool, join, outlast_second, path_of};
 use super::{Access, Entry, Kind, Place, Sink, Store, bad_name, changed_while_read, is_hidden, leads_outside};
 use crate::cancel::{SLICE, Waiter};
 use crate::http::Url;
-use crate::{Cancel, Error, Fault, Result};
+use crate::{Cancel, Error, Fault, Result, pour};
 
 pub const KIND: Kind = Kind {
     schemes: &["sftp"],
@@ -169,7 +170,7 @@ impl Sftp {
             for step in found.ancestors().take_while(|step| *step != fence) {
                 if sftp.lstat(step).map_err(|error| self.failed(path, &error))?.file_type().is_symlink() {
                     sftp.stat(step).map_err(|error| self.failed(path, &error))?;
-                    return Err(sessions::blind_link(path));
+                    return Err(login::blind_link(path));
                 }
             }
         }
@@ -181,7 +182,7 @@ impl Sftp {
         match (stat.size, stat.mtime.and_then(|time| DateTime::from_timestamp(time as i64, 0))) {
             _ if stat.is_dir() => Ok(Some(Node::Folder { name, id })),
             _ if stat.perm.is_some() && !stat.is_file() => Ok(None),
-            (Some(size), Some(modified)) => Ok(Some(Node::File(sessions::entry(name, id, size, modified)))),
+            (Some(size), Some(modified)) => Ok(Some(Node::File(login::entry(name, id, size, modified)))),
             _ => Err(self
                 .login
                 .place
@@ -232,17 +233,12 @@ impl Remote for Sftp {
                 error if error.fault == Fault::SourceMissing => changed_while_read(&entry.path).detail("It is gone."),
                 error => error,
             };
-            let mut file = sftp.open(&entry.id).map_err(failed)?;
-            // libssh2 asks ahead for several times as much as the buffer holds.
-            let mut buffer = vec![0; entry.size.unwrap_or(0).clamp(4 << 10, 512 << 10) as usize];
-            loop {
-                match file.read(&mut buffer) {
-                    Ok(0) => break,
-                    Ok(length) => sink(&buffer[..length])?,
-                    Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(self.login.silent()),
-                    Err(error) => return Err(self.login.broke(&error).detail("The download was cut short.")),
-                }
-            }
+            // libssh2 asks ahead for several times as much as a piece holds.
+            let piece = entry.size.unwrap_or(0).clamp(4 << 10, 512 << 10) as usize;
+            pour(sftp.open(&entry.id).map_err(failed)?, piece, sink, |error| match error.kind() {
+                io::ErrorKind::TimedOut => self.login.silent(),
+                _ => self.login.broke(&error).detail("The download was cut short."),
+            })?;
             let now = sftp.stat(Path::new(&entry.id)).map_err(failed)?;
             let is_same = now.size == entry.size && now.mtime == entry.modified.map(|time| time.timestamp() as u64);
             if is_same { Ok(()) } else { Err(changed_while_read(&entry.path)) }

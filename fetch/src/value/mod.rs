@@ -130,12 +130,13 @@ pub struct Decimal<'a> {
     pub fraction: Cow<'a, str>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// It costs nothing to make, since a profile meets one in most text cells.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Misfit {
     /// The reading depends on something that the [`Spelling`] does not say. A [`Profile`] of the column may settle it.
     Unsettled(Doubt),
     /// A lower-case reason, such as "it is not a whole number".
-    Invalid(String),
+    Invalid(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,14 +171,7 @@ impl Doubt {
     }
 }
 
-/// A [`Misfit`] that costs nothing to make, since a profile meets one in most text cells.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Flaw {
-    Unsettled(Doubt),
-    Invalid(&'static str),
-}
-
-type Reading<T> = std::result::Result<T, Flaw>;
+type Reading<T> = std::result::Result<T, Misfit>;
 
 /// Drops blanks, no-break spaces among them, without decoding the usual text that has none.
 #[inline]

@@ -1,7 +1,7 @@
 //! Files that only a loader can reach.
 
 use etl_fetch::Result;
-use etl_fetch::bridge::{Answer, File, Question};
+use etl_fetch::bridge::{Answer, Question};
 use etl_fetch::store::Entry;
 
 use super::listing::{Found, Listing, require_time};
@@ -16,7 +16,7 @@ pub fn list(start: &Start, source: &Files) -> Result<Listing> {
         return Err(garbled());
     };
     require_time(source, has_created_time)?;
-    let found = |file: File| Found { entry: file.into(), time: start.started, hash: None, copy: None };
+    let found = |entry| Found { entry, time: start.started, hash: None, copy: None };
     let listing = Listing::of(files.into_iter().map(found).collect());
     Ok(Listing { is_folder, time: Some(bridge.time), bridge: Some(bridge), ..listing })
 }
@@ -38,8 +38,7 @@ pub fn download(
         match answer {
             Answer::Opened(opened) => {
                 let copy = file.unwrap_or_else(TempFile::new);
-                (files[at].entry, files[at].copy) =
-                    (Entry { size: Some(copy.len()), ..opened.into() }, Some(copy.into()));
+                (files[at].entry, files[at].copy) = (Entry { size: Some(copy.len()), ..opened }, Some(copy.into()));
             }
             Answer::Unchanged if unless.is_some() => {}
             _ => return Err(garbled()),

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use etl_fetch::api::{DELETED, Record, Wanted, web_url};
 use etl_fetch::format::{self, Batch, Decoding, Limits};
 use etl_fetch::names::match_key;
-use etl_fetch::store::{Access, LocalFile};
+use etl_fetch::store::LocalFile;
 use etl_fetch::value::Spelling;
-use etl_fetch::{Cancel, Location, Result};
+use etl_fetch::{Access, Cancel, Location, Result};
 
 use super::cursor::{ALL, Span};
 use super::cursor_format::CursorFormat;

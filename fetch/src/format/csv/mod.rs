@@ -74,10 +74,10 @@ impl Decoder for Csv {
             return Ok(());
         };
         let layout = Layout::new(&sample.rows, sample.heading, self.header, FUNCTION, how)?;
-        let (start, end, next_line) = sample.places[sample.heading.row];
+        let first = &sample.places[sample.heading.row];
         match layout.header_line {
-            Some(_) => text.consume(end, next_line - text.line),
-            None => text.consume(start, sample.rows[0].line - text.line),
+            Some(_) => text.consume(first.bytes.end, first.next_line - text.line),
+            None => text.consume(first.bytes.start, sample.rows[0].line - text.line),
         }
         let rows = Rows { csv: self, dialect: &sample.dialect, layout: &layout, how };
         totals::refuse(self.skip_footer, FUNCTION, how, emit, |emit| rows.decode(&mut text, emit))

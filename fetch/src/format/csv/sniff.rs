@@ -1,31 +1,36 @@
 //! Finds the delimiter and the header from the first lines of a file.
 
+use std::ops::Range;
+
 use super::split::{Dialect, Splitter, Stop};
 use super::{Csv, FUNCTION};
-use crate::format::layout::{self, Heading, Row, SAMPLE_ROWS};
+use crate::format::layout::{self, Heading, Row, SAMPLE_ROWS, SHEET_COLUMNS};
 use crate::format::{Cell, Decoding, Kind, excerpt};
 use crate::value::{Spelling, Type, read_strict};
 use crate::{Fault, Result};
 
-pub(super) const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
-/// The width of a spreadsheet, all of which some exports fill with empty fields.
-const SHEET_WIDTH: usize = 16_384;
+const DELIMITERS: [&str; 4] = [",", ";", "\t", "|"];
 
 /// The first lines, as one delimiter splits them.
 pub(super) struct Sample {
     pub dialect: Dialect,
     pub rows: Vec<Row>,
-    /// Where each row starts and ends in the text, and the line after it.
-    pub places: Vec<(usize, usize, u64)>,
+    /// Of each row.
+    pub places: Vec<Place>,
     pub heading: Heading,
     pub stop: Option<Stop>,
 }
 
+pub(super) struct Place {
+    pub bytes: Range<usize>,
+    pub next_line: u64,
+}
+
 impl Sample {
     fn take(csv: &Csv, delimiter: &str, text: &str, first_line: u64, how: &Decoding) -> Sample {
-        let max_fields = how.limits.columns.max(SHEET_WIDTH);
-        let (delimiter, quote) = (delimiter.to_owned(), csv.quote_byte());
-        let dialect = Dialect { delimiter, quote, max_fields, kind: Kind::Typed, spaced: false };
+        let max_fields = how.limits.columns.max(SHEET_COLUMNS);
+        let quote = csv.quote_byte();
+        let dialect = Dialect { delimiter: delimiter.into(), quote, max_fields, kind: Kind::Typed, spaced: false };
         let mut splitter = Splitter::new(text, &dialect);
         let (mut rows, mut places, mut spans) = (Vec::new(), Vec::new(), Vec::new());
         let (mut stop, mut after_gap) = (None, false);
@@ -47,14 +52,11 @@ impl Sample {
                     (span.kind, field)
                 });
                 rows.push(Row { line, after_gap, cells: cells.collect() });
-                places.push((start, splitter.used, first_line + splitter.lines));
+                places.push(Place { bytes: start..splitter.used, next_line: first_line + splitter.lines });
             }
             after_gap = is_gap;
         }
-        let heading = match csv.header {
-            Some(false) => Heading::default(),
-            _ => Heading::find(&rows, csv.skip_rows.is_none(), how.expected),
-        };
+        let heading = Heading::find(&rows, csv.header, csv.skip_rows, how.expected);
         Sample { dialect, rows, places, heading, stop }
     }
 
@@ -133,9 +135,9 @@ impl Sample {
         if (self.dialect.delimiter == ";" || shows(',', '.')) && !shows('.', ',') {
             self.dialect.kind = Kind::Regional;
         }
-        if let Some(&(start, end, _)) = self.places.get(self.heading.row).filter(|_| headed && self.width() > 1) {
+        if let Some(header) = self.places.get(self.heading.row).filter(|_| headed && self.width() > 1) {
             self.dialect.spaced =
-                text[start..end].split(&self.dialect.delimiter).skip(1).all(|rest| rest.starts_with(' '));
+                text[header.bytes.clone()].split(&self.dialect.delimiter).skip(1).all(|rest| rest.starts_with(' '));
         }
     }
 

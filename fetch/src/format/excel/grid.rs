@@ -4,11 +4,9 @@ use std::collections::VecDeque;
 
 use super::{Excel, FUNCTION, WORKBOOK};
 use crate::format::batch::{BATCH_BYTES, Batcher, Span};
-use crate::format::layout::{Fit, Heading, Layout, Row, SAMPLE_ROWS};
+use crate::format::layout::{Fit, Heading, Layout, Row, SAMPLE_ROWS, SHEET_COLUMNS};
 use crate::format::{Decoding, Emit, Kind, excerpt};
 use crate::{Fault, Result};
-
-pub(super) const SHEET_COLUMNS: u32 = 16_384;
 
 /// The cells of a row that are not empty.
 #[derive(Default)]
@@ -86,7 +84,7 @@ impl<'a> Grid<'a> {
         }
 
         let last = self.current.spans.last().map(|(column, _)| (self.current.row, *column as u32));
-        if last >= Some((row, column)) || column >= SHEET_COLUMNS {
+        if last >= Some((row, column)) || column as usize >= SHEET_COLUMNS {
             return Err(self.how.damaged(WORKBOOK, format!("cell {} out of place", cell_name(row, column as usize))));
         }
         if row != self.current.row {
@@ -149,10 +147,7 @@ impl<'a> Grid<'a> {
             let line = u64::from(held.row) + 1;
             rows.push(Row { line, after_gap: rows.last().is_some_and(|above| above.line + 1 < line), cells });
         }
-        let heading = match self.options.header {
-            Some(false) => Heading::default(),
-            _ => Heading::find(&rows, self.options.skip_rows.is_none(), self.how.expected),
-        };
+        let heading = Heading::find(&rows, self.options.header, self.options.skip_rows, self.how.expected);
         (rows, heading)
     }
 

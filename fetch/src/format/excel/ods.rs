@@ -5,9 +5,10 @@ use std::io::BufRead;
 
 use quick_xml::events::{BytesStart, Event};
 
-use super::grid::{Grid, SHEET_COLUMNS};
+use super::grid::Grid;
 use super::{Choice, WORKBOOK, shown};
 use crate::Result;
+use crate::format::layout::SHEET_COLUMNS;
 use crate::format::{Decoding, Kind};
 
 /// What a repeated cell counts for against the limit, besides its text.
@@ -105,7 +106,7 @@ impl<R: BufRead> Content<'_, R> {
             if text.is_empty() || columns.is_empty() {
                 continue;
             }
-            let cells = (columns.len().min(SHEET_COLUMNS as usize) * rows.len().max(1)) as u64;
+            let cells = (columns.len().min(SHEET_COLUMNS) * rows.len().max(1)) as u64;
             self.inflated = self.inflated.saturating_add(cells.saturating_mul(CELL_BYTES + text.len() as u64));
             self.how.may_inflate(self.inflated)?;
             runs.push(Run { columns, kind, text });

@@ -11,8 +11,9 @@ use std::sync::OnceLock;
 
 use chrono::{DateTime, NaiveDateTime, SubsecRound, Utc};
 
+use super::login::{self, Login, join, outlast_second, path_of};
+use super::pool::Pool;
 use super::remote::{self, Node, Page, Remote};
-use super::sessions::{self, Login, Pool, join, outlast_second, path_of};
 use super::{Access, Entry, Kind, Place, Sink, Store, bad_name, changed_while_read, is_hidden, leads_outside};
 use crate::http::Url;
 use crate::{Cancel, Error, Fault, Result};
@@ -68,7 +69,7 @@ impl Ftp {
         if let Some(size) = reply.value().and_then(|size| size.parse().ok()) {
             reply = session.ask(&self.login, &format!("MDTM {path}"))?;
             if let Some(modified) = reply.value().and_then(time) {
-                return Ok(Node::File(sessions::entry(name, path, size, modified)));
+                return Ok(Node::File(login::entry(name, path, size, modified)));
             }
         }
         match self.enter(session, &path)? {
@@ -89,7 +90,7 @@ impl Ftp {
     fn follow(&self, session: &mut Session, name: String, path: String) -> Result<Node> {
         match self.find(session, name, path.clone())? {
             Node::Folder { name, id } if id != path => Ok(Node::Folder { name, id }),
-            _ => Err(sessions::blind_link(&path)),
+            _ => Err(login::blind_link(&path)),
         }
     }
 
@@ -128,7 +129,7 @@ impl Ftp {
                 })?
             }
             ("dir", ..) => Node::Folder { name, id: path },
-            ("file", Some(size), Some(modified)) => Node::File(sessions::entry(name, path, size, modified)),
+            ("file", Some(size), Some(modified)) => Node::File(login::entry(name, path, size, modified)),
             _ => self.inspect(session, name, path)?,
         }))
     }

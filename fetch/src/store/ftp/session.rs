@@ -8,9 +8,8 @@ use tokio::net::TcpStream;
 
 use super::tls::Tls;
 use crate::cancel::Waiter;
-use crate::store::Sink;
-use crate::store::sessions::Login;
-use crate::{Cancel, Error, Fault, Result};
+use crate::store::login::Login;
+use crate::{Cancel, Error, Fault, Result, Sink};
 
 const MAX_REPLY_BYTES: u64 = 1 << 20;
 

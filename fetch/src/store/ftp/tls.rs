@@ -3,6 +3,7 @@
 
 use std::future::{Ready, ready};
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::task::{Context, Poll};
@@ -10,16 +11,15 @@ use std::task::{Context, Poll};
 use http::Uri;
 use hyper_openssl::client::legacy::HttpsLayer;
 use hyper_util::rt::TokioIo;
-use openssl::ssl::{SslConnector, SslMethod, SslOptions, SslVersion};
-use openssl::x509::store::X509StoreBuilder;
+use openssl::ssl::SslOptions;
 use tokio::net::TcpStream;
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::session::Socket;
 use crate::cancel::Waiter;
-use crate::store::sessions::Login;
-use crate::{Fault, Result};
+use crate::store::login::Login;
+use crate::{Result, tls};
 
 /// Some servers close a transfer without saying so in TLS. Their reply and the file's size show whether it is whole.
 const IGNORE_UNEXPECTED_EOF: SslOptions = SslOptions::from_bits_retain(0x80);
@@ -33,17 +33,9 @@ pub struct Tls {
 
 impl Tls {
     pub fn new(login: &Login) -> Result<Self> {
-        let layer = || {
-            let mut builder = SslConnector::builder(SslMethod::tls_client())?;
-            builder.set_min_proto_version(Some(SslVersion::TLS1_2))?;
-            builder.set_options(IGNORE_UNEXPECTED_EOF);
-            if let Some(path) = login.access.option("sslrootcert") {
-                builder.set_cert_store(X509StoreBuilder::new()?.build());
-                builder.set_ca_file(path)?;
-            }
-            HttpsLayer::with_connector(builder)
-        };
-        let layer = layer().map_err(|error| Fault::BadArgument.error(format!("cannot use sslrootcert: {error}")))?;
+        let mut builder = tls::trusting(login.access.option("sslrootcert").map(Path::new))?;
+        builder.set_options(IGNORE_UNEXPECTED_EOF);
+        let layer = HttpsLayer::with_connector(builder).map_err(tls::blaming("OpenSSL"))?;
         Ok(Self { layer: layer.into(), login: 0 })
     }
 
@@ -59,10 +51,8 @@ impl Tls {
             Ok(stream) => Ok(Box::new(TokioIo::new(stream))),
             Err(error) => Err(match error.to_string() {
                 words if words.contains("certificate verify failed") => {
-                    let why =
-                        format!("its certificate is not trusted: {}", words.rsplit(": ").next().unwrap_or_default());
-                    let hint = "Check the URL. For a private authority, set sslrootcert on the connection.";
-                    login.place.error(Fault::SourceRefused, &why).hint(hint)
+                    let why = words.rsplit(": ").next().unwrap_or_default();
+                    login.place.shown().untrusted(format!("its certificate is not trusted: {why}"))
                 }
                 words => login.broke(&words),
             }),

@@ -1,15 +1,13 @@
-//! What FTP and SFTP share: logins that are kept between files, and files that are known only by size and time.
+//! What FTP and SFTP share: whom to log in as, and files that are known only by size and time.
 
-use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use tokio::net::TcpStream;
 
-use super::place::decode;
 use super::{Access, Entry, Place, leads_outside};
-use crate::cancel::{SLICE, Waiter};
-use crate::{Cancel, Error, Fault, Location, Result};
+use crate::cancel::Waiter;
+use crate::{Error, Location, Result, percent_decoded};
 
 /// A server, and whom to log in as.
 pub struct Login {
@@ -44,17 +42,17 @@ pub fn blind_link(path: &str) -> Error {
 
 impl Login {
     pub fn new(place: Place, access: Access) -> Result<Self> {
-        let in_url =
-            (Some(decode(place.url.username())).filter(|user| !user.is_empty()), place.url.password().map(decode));
-        let mapped = (access.option("user").map(String::from), access.option("password").map(String::from));
-        let has_mapping = mapped != (None, None) || access.option("private_key").is_some();
+        let url_user = Some(percent_decoded(place.url.username())).filter(|user| !user.is_empty());
+        let url_password = place.url.password().map(percent_decoded);
+        let [user, password] = ["user", "password"].map(|name| access.option(name).map(String::from));
+        let has_mapping = user.is_some() || password.is_some() || access.option("private_key").is_some();
         // Otherwise a URL could use a connection's key to log in as someone else.
-        if has_mapping && (in_url.1.is_some() || in_url.0.is_some() && in_url.0 != mapped.0) {
+        if has_mapping && (url_password.is_some() || url_user.is_some() && url_user != user) {
             return Err(place
                 .invalid("both the URL and its connection say whom to log in as")
                 .hint("Leave it out of the URL."));
         }
-        let (user, password) = if has_mapping { mapped } else { in_url };
+        let (user, password) = (user.or(url_user), password.or(url_password));
         let fence = match access.connection.as_ref().map(|connection| &connection.url) {
             Some(Location::Url(url)) if !access.anywhere => Some(path_of(&Place::new(url)?)).filter(|path| path != "/"),
             _ => None,
@@ -74,12 +72,11 @@ impl Login {
     }
 
     pub fn broke(&self, cause: &dyn std::fmt::Display) -> Error {
-        self.place.error(Fault::SourceUnavailable, &cause.to_string()).hint("Check the URL, and run again.")
+        self.place.shown().broke(cause)
     }
 
     pub fn silent(&self) -> Error {
-        let why = format!("the server was silent for {:?}", self.access.timeout);
-        self.place.error(Fault::SourceUnavailable, &why).hint("Run again, or raise etl.network_timeout.")
+        self.place.shown().silent(self.access.timeout)
     }
 }
 
@@ -95,61 +92,5 @@ pub fn entry(path: String, id: String, size: u64, modified: DateTime<Utc>) -> En
 pub fn outlast_second(modified: DateTime<Utc>) {
     if let Ok(age) = (Utc::now() - modified).to_std() {
         std::thread::sleep(Duration::from_millis(1020).saturating_sub(age));
-    }
-}
-
-pub struct Pool<S> {
-    state: Mutex<State<S>>,
-    freed: Condvar,
-}
-
-struct State<S> {
-    idle: Vec<S>,
-    /// Idle or in use.
-    open: usize,
-    /// Whether the server has turned a further one down.
-    is_full: bool,
-}
-
-impl<S> Pool<S> {
-    pub fn new() -> Self {
-        Self { state: Mutex::new(State { idle: Vec::new(), open: 0, is_full: false }), freed: Condvar::new() }
-    }
-
-    /// A session whose work fails is in no known state, and is closed.
-    pub fn with<T>(
-        &self,
-        cancel: &Cancel,
-        connect: impl Fn() -> Result<S>,
-        work: impl FnOnce(&mut S) -> Result<T>,
-    ) -> Result<T> {
-        let lock = || self.state.lock().expect("held only to count");
-        let mut session = loop {
-            cancel.check()?;
-            let mut state = lock();
-            if let Some(session) = state.idle.pop() {
-                break session;
-            } else if state.is_full && state.open > 0 {
-                drop(self.freed.wait_timeout(state, SLICE));
-                continue;
-            }
-            drop(state);
-            match (connect(), lock()) {
-                (Ok(session), mut state) => {
-                    state.open += 1;
-                    break session;
-                }
-                // Many servers let a client in only so many times.
-                (Err(_), mut state) if state.open > 0 => state.is_full = true,
-                (Err(error), _) => return Err(error),
-            }
-        };
-        let outcome = work(&mut session);
-        match outcome {
-            Ok(_) => lock().idle.push(session),
-            Err(_) => lock().open -= 1,
-        }
-        self.freed.notify_one();
-        outcome
     }
 }
