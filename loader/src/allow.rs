@@ -74,7 +74,8 @@ impl Allowed {
 
 /// A URL's user and password become options, and so do the parameters of a database's.
 fn connection(text: &str) -> Result<Connection> {
-    let (location, mut options) = (Location::parse(text)?, BTreeMap::new());
+    let location = Location::parse(text)?;
+    let mut options = BTreeMap::new();
     let has_options = location.is_database();
     let url = match location {
         Location::Path(path) => Location::Path(

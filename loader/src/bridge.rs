@@ -71,7 +71,8 @@ impl<'a> Bridge<'a> {
 
     /// Serves each run on a connection of its own, until `session` fails.
     pub async fn serve(&self, session: &mut Session) -> Result<Infallible> {
-        let (mut transfers, mut handles) = (FuturesUnordered::new(), HashMap::<i64, AbortHandle>::new());
+        let mut transfers = FuturesUnordered::new();
+        let mut handles = HashMap::<i64, AbortHandle>::new();
         let mut failures = HashMap::<i64, String>::new();
         loop {
             let calls = self.calls(&session.client).await?;
@@ -98,7 +99,8 @@ impl<'a> Bridge<'a> {
     }
 
     async fn transfer(&self, id: i64, call: Call) -> Result<Infallible> {
-        let (stopper, name) = (Stopper(Cancel::default()), call.pipeline.clone());
+        let stopper = Stopper(Cancel::default());
+        let name = call.pipeline.clone();
         let mut answerer = Answerer::new(call.clone(), self.allowed.connection(&call)?.clone(), stopper.0.clone());
         let mut session = self.listen().await?;
         let (batches, asked) = std::sync::mpsc::channel::<(Vec<(i64, Question)>, mpsc::Sender<_>)>();

@@ -114,7 +114,8 @@ fn listen<T>(
 where
     T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let (output, (sender, notifications)) = (output.clone(), unbounded_channel());
+    let output = output.clone();
+    let (sender, notifications) = unbounded_channel();
     tokio::spawn(async move {
         while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
             match message {

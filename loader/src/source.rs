@@ -62,7 +62,8 @@ fn download(text: &str, secrets: Option<&Path>) -> Result<Box<dyn Download>> {
         return Err(Fault::BadArgument.error(format!("\"{text}\" is a folder")).hint("Name one file in it."));
     }
     let location = Location::parse(text)?;
-    let (store, cancel) = (store::at(&location, crate::allow::access(&location, secrets)?)?, Cancel::default());
+    let store = store::at(&location, crate::allow::access(&location, secrets)?)?;
+    let cancel = Cancel::default();
     match store.list(&cancel)? {
         listing if listing.is_folder => {
             Err(Fault::BadArgument.error("the URL names a folder").hint("Name one file in it."))

@@ -70,7 +70,8 @@ impl Watch {
     pub async fn run(&self, database: &str, output: &Output) -> Result<ExitCode> {
         let mut reporter =
             Reporter { watch: self, output, span: None, reported: BTreeSet::new(), overdue: HashSet::new() };
-        let (allowed, mut scheduler) = (self.allow.read()?, None);
+        let allowed = self.allow.read()?;
+        let mut scheduler = None;
         let watch = async {
             let mut last_error = None;
             loop {

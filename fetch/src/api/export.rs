@@ -18,7 +18,8 @@ pub fn read(
     names: &[String],
     json: &dyn Fn(usize, &str) -> String,
 ) -> Result<()> {
-    let (response, limits) = (session.client.send(request, session.cancel)?, session.wanted.limits);
+    let response = session.client.send(request, session.cancel)?;
+    let limits = session.wanted.limits;
     let is_other =
         response.header(header::CONTENT_TYPE).is_some_and(|media| media.contains("json") || media.contains("html"));
     if response.status() != 200 || is_other {

@@ -55,7 +55,10 @@ pub fn walk(session: &mut Session, unit: Unit, first: Option<u64>, read: Read) -
     let mut at = walk.start();
     while walk.has_moved {
         let (sheet, unseen) = walk.take(at)?;
-        (at, walk.has_moved) = (at + walk.length(&sheet), unseen > 0 && sheet.more != Some(false));
+        if unseen == 0 || sheet.more == Some(false) {
+            break;
+        }
+        at += walk.length(&sheet);
     }
     Ok(())
 }

@@ -130,7 +130,8 @@ impl Rest {
 
     /// The words of the arguments that an answer must not be quoted with. A short one is in too many others.
     fn secrets(&self, request: &Request) -> Vec<String> {
-        let (url, body) = (&request.url, self.body.iter().flatten().filter_map(|(_, value)| value.as_str()));
+        let url = &request.url;
+        let body = self.body.iter().flatten().filter_map(|(_, value)| value.as_str());
         let as_written = url.query().unwrap_or_default().split('&').filter_map(|pair| Some(pair.split_once('=')?.1));
         let words = self
             .headers

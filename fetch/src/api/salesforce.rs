@@ -71,7 +71,8 @@ impl Reader for Salesforce {
 
 impl Salesforce {
     fn query(&self, session: &Session) -> Result<String> {
-        let (wanted, mut fields) = (session.wanted, vec!["Id".to_owned()]);
+        let wanted = session.wanted;
+        let mut fields = vec!["Id".to_owned()];
         let asked = self.fields.clone().map_or_else(|| self.all_fields(session), Ok)?;
         for field in asked.into_iter().chain(wanted.cursor.clone()).chain(self.deletions.then(|| "IsDeleted".into())) {
             if !fields.iter().any(|known| known.eq_ignore_ascii_case(&field)) {

@@ -10,7 +10,8 @@ const CENTRES: [&str; 8] = ["com", "eu", "in", "com.au", "com.cn", "jp", "sa", "
 
 /// At the accounts server of the data centre that `base` is in.
 pub fn token_url(base: &Url) -> Option<String> {
-    let (host, starts) = (base.host_str()?, ["www.zohoapis.", "analyticsapi.zoho.", "analyticsapi.zohocloud."]);
+    let host = base.host_str()?;
+    let starts = ["www.zohoapis.", "analyticsapi.zoho.", "analyticsapi.zohocloud."];
     let centre = starts.iter().find_map(|start| host.strip_prefix(start)).filter(|centre| CENTRES.contains(centre))?;
     Some(format!("https://accounts.{}.{centre}/oauth/v2/token", if centre == "ca" { "zohocloud" } else { "zoho" }))
 }

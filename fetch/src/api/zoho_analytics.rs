@@ -76,7 +76,8 @@ impl View {
     }
 
     fn wait(&self, session: &Session, job: &str) -> Result<()> {
-        let (began, waiter) = (Instant::now(), Waiter::new(session.cancel)?);
+        let began = Instant::now();
+        let waiter = Waiter::new(session.cancel)?;
         loop {
             let page = session.page(&self.get(session, &["exportjobs", job])?)?;
             let why = match page.text("data.jobCode").as_deref() {

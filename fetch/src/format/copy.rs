@@ -23,14 +23,18 @@ impl CopyText {
     pub fn batch(&mut self, lines: Vec<u8>) -> Result<Batch> {
         let garbled = || Fault::SourceRefused.error("the server sent rows that are not those of the query");
         let mut text = String::from_utf8(lines).map_err(|_| garbled())?;
-        let (bytes, width) = (text.as_bytes(), self.kinds.len());
+        let bytes = text.as_bytes();
+        let width = self.kinds.len();
         if memchr::memchr(0, bytes).is_some() || !text.ends_with('\n') {
             return Err(garbled());
         }
         // Values that are not spelled as they were sent go after the lines.
         let mut respelled = String::from("truefalse");
         let after = |start, end, kind| Span::new(bytes.len() + start, bytes.len() + end, kind);
-        let (mut cells, mut start, mut column, mut is_escaped) = (Vec::with_capacity(bytes.len() / 8), 0, 0, false);
+        let mut cells = Vec::with_capacity(bytes.len() / 8);
+        let mut start = 0;
+        let mut column = 0;
+        let mut is_escaped = false;
         for at in memchr::memchr3_iter(b'\t', b'\n', b'\\', bytes) {
             if bytes[at] == b'\\' {
                 is_escaped = true;

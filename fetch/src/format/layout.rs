@@ -195,7 +195,8 @@ impl Layout {
             _ => format!("column_{}", field + 1),
         };
         let least = fields.last().map_or(0, |last| last + 1);
-        let (columns, dense) = (fields.iter().map(name).collect(), least == fields.len());
+        let columns = fields.iter().map(name).collect();
+        let dense = least == fields.len();
         Ok(Layout { columns, fields, most, least, header_line: headed.then_some(first.line), dense })
     }
 

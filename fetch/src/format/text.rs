@@ -25,8 +25,8 @@ pub(super) struct Text<'a> {
 impl<'a> Text<'a> {
     /// A byte order mark overrides `encoding`.
     pub fn new(input: &'a mut dyn Read, encoding: &'static Encoding, how: &'a Decoding) -> Self {
-        let (decoder, bytes, buffer) = (encoding.new_decoder(), Vec::new(), String::new());
-        Text { input, how, decoder, bytes, buffer, start: 0, line: 1, ended: false }
+        let decoder = encoding.new_decoder();
+        Text { input, how, decoder, bytes: Vec::new(), buffer: String::new(), start: 0, line: 1, ended: false }
     }
 
     #[inline]
@@ -54,7 +54,8 @@ impl<'a> Text<'a> {
 
     /// Lengthens a window that does not hold all of the row that it starts with.
     pub fn grow(&mut self) -> Result<()> {
-        let (length, most) = (self.window().len(), self.how.limits.row() + READ_BYTES);
+        let length = self.window().len();
+        let most = self.how.limits.row() + READ_BYTES;
         if length > most {
             return Err(self.how.row_too_large(self.line));
         }

@@ -16,7 +16,8 @@ pub(super) fn refuse(
     emit: Emit,
     decode: impl FnOnce(Emit) -> Result<()>,
 ) -> Result<()> {
-    let (mut last, mut rows) = (None, 0);
+    let mut last = None;
+    let mut rows = 0;
     decode(&mut |batch| {
         rows += batch.rows();
         if let Some(&line) = batch.lines.last() {

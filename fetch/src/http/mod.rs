@@ -62,7 +62,8 @@ impl Client {
     /// Gives the last response whatever its status, once redirects, retries and a new access token have been tried.
     pub fn send(&self, request: &Request, cancel: &Cancel) -> Result<Response> {
         let shown = request.shown.clone().unwrap_or_else(|| Location::Url(request.url.clone()));
-        let (mut request, mut is_trusted) = (request.clone(), true);
+        let mut request = request.clone();
+        let mut is_trusted = true;
         for redirects in 0..=MAX_REDIRECTS {
             let is_inside = self.is_inside(&request.url);
             if !(is_inside || self.access.anywhere || redirects > 0 && self.service.redirects_elsewhere) {
@@ -134,7 +135,8 @@ impl Client {
     /// Sends to one address, and again while its server is busy.
     fn persist(&self, request: &dyn Fn() -> Result<Request>, shown: &Location, cancel: &Cancel) -> Result<Response> {
         let (client, waiter) = self.network.get_or_init(|| self.connect(shown)).as_ref().map_err(Error::clone)?;
-        let (mut waiter, timeout) = (waiter.clone(), self.access.timeout);
+        let mut waiter = waiter.clone();
+        let timeout = self.access.timeout;
         waiter.heed(cancel);
         for retries in 0.. {
             let Request { method, url, headers, body, .. } = request()?;
@@ -145,7 +147,8 @@ impl Client {
             } else if method == Method::POST {
                 outgoing = outgoing.header(header::CONTENT_LENGTH, 0);
             }
-            let (back_off, is_last) = (FIRST_PAUSE * (1 << retries), retries == MAX_RETRIES);
+            let back_off = FIRST_PAUSE * (1 << retries);
+            let is_last = retries == MAX_RETRIES;
             let sent = waiter.wait(timeout, async { outgoing.send().await })?.ok_or_else(|| shown.silent(timeout))?;
             let pause = match sent {
                 // A server may close a kept connection just as it is used again.

@@ -114,7 +114,8 @@ impl Response {
 
     /// The whole body, which is refused past `limit` bytes.
     pub fn bytes(self, limit: usize) -> Result<Vec<u8>> {
-        let (mut body, shown) = (Vec::new(), self.shown.clone());
+        let mut body = Vec::new();
+        let shown = self.shown.clone();
         self.copy_to(&mut |bytes| {
             if body.len() + bytes.len() > limit {
                 return Err(Fault::TooLarge.error(format!("the answer of \"{shown}\" is longer than {limit} bytes")));

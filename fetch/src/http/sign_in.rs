@@ -95,7 +95,8 @@ impl SignIn {
     fn renew(&self, rotated: Option<String>, client: &Client, cancel: &Cancel) -> Result<Tokens> {
         let refresh_token = rotated.as_deref().or(self.option("refresh_token")).map(|token| self.hide(token));
         let request = self.token_request(refresh_token)?;
-        let (shown, asked) = (Location::Url(request.url.clone()), Utc::now());
+        let shown = Location::Url(request.url.clone());
+        let asked = Utc::now();
         let response = client.persist(&|| Ok(request.clone()), &shown, cancel)?;
         let (status, is_busy) = (response.status(), response.is_busy());
         let reply: Value = serde_json::from_slice(&response.bytes(1 << 20)?).unwrap_or_default();
@@ -159,8 +160,10 @@ impl SignIn {
     /// The signed claim of RFC 7523, from the JSON key of a Google service account.
     fn assertion(&self, key: &str, audience: &str) -> Result<String> {
         let signed = || {
-            let (key, now): (Value, _) = (serde_json::from_str(key).ok()?, Utc::now().timestamp());
-            let (issuer, scope) = (key["client_email"].as_str()?, self.option("scope"));
+            let key: Value = serde_json::from_str(key).ok()?;
+            let now = Utc::now().timestamp();
+            let issuer = key["client_email"].as_str()?;
+            let scope = self.option("scope");
             let claims = json!({"iss": issuer, "scope": scope, "aud": audience, "iat": now, "exp": now + 3600});
             let parts = [json!({"alg": "RS256", "typ": "JWT"}), claims];
             let text = parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");

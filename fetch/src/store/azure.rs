@@ -29,13 +29,15 @@ struct Azure {
 
 fn open(url: &Url, access: Access) -> Result<Box<dyn Store>> {
     let place = Place::new(url)?;
-    let (account, (container, key)) = (place.host.clone(), place.path.split_once('/').unwrap_or((&place.path, "")));
+    let account = place.host.clone();
+    let (container, key) = place.path.split_once('/').unwrap_or((&place.path, ""));
     if container.is_empty() || !account.chars().all(|c| c.is_ascii_alphanumeric()) {
         return Err(place.invalid("it names no account and container").hint("Write azure://account/container/path."));
     }
     let usual = format!("https://{account}.blob.core.windows.net");
     let endpoint = access.option("endpoint").unwrap_or(&usual).trim_end_matches('/');
-    let (api, key) = (api_url(&place, &format!("{endpoint}/{}", encode(container)))?, key.into());
+    let api = api_url(&place, &format!("{endpoint}/{}", encode(container)))?;
+    let key = key.into();
     let signer = match (access.option("account_key"), access.option("sas_token")) {
         (Some(key), _) => {
             let key = BASE64_STANDARD.decode(key).map_err(|_| place.invalid("the account_key is not in base64"))?;

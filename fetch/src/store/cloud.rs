@@ -89,7 +89,8 @@ impl Cloud {
 
     /// Takes only the code and the message: the rest of a complaint may repeat the request.
     fn explained(&self, error: Error, body: &[u8]) -> Error {
-        let (text, json) = (String::from_utf8_lossy(body), serde_json::from_slice::<Value>(body).unwrap_or_default());
+        let text = String::from_utf8_lossy(body);
+        let json = serde_json::from_slice::<Value>(body).unwrap_or_default();
         let field = |paths: &[&str]| paths.iter().find_map(|path| json.pointer(path)?.as_str());
         let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
         let code = field(&["/error/errors/0/reason", "/error/code", "/code", "/error_summary"]).or(element("Code"));
@@ -130,7 +131,8 @@ impl Cloud {
             message: error.message.replacen("fetch", &format!("fetch file \"{}\" of", entry.path), 1),
             ..error
         };
-        let (response, mut hasher) = (self.try_send(request, cancel).map_err(in_file)?, openssl::sha::Sha1::new());
+        let response = self.try_send(request, cancel).map_err(in_file)?;
+        let mut hasher = openssl::sha::Sha1::new();
         if response.status() != StatusCode::OK {
             return Err(match self.refusal(&response) {
                 _ if response.status() == StatusCode::PRECONDITION_FAILED => changed_while_read(&entry.path),

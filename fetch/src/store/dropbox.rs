@@ -67,7 +67,9 @@ impl Item {
     fn node(self) -> Option<Node> {
         match self {
             Item::File { name, rev, size, server_modified, is_downloadable: None | Some(true), symlink_info: None } => {
-                let (id, size, modified) = (format!("rev:{rev}"), Some(size), micros(server_modified));
+                let id = format!("rev:{rev}");
+                let size = Some(size);
+                let modified = micros(server_modified);
                 Some(Node::File(Entry { path: name, id, size, modified, tag: Some(rev), ..Entry::default() }))
             }
             Item::Folder { name, id } => Some(Node::Folder { name, id }),

@@ -32,7 +32,8 @@ fn open(url: &Url, access: Access) -> Result<Box<dyn Store>> {
     let place = Place::new(url)?;
     require_sign_in(&place, &access)?;
     let api = api_url(&place, access.option("endpoint").unwrap_or("https://www.googleapis.com/drive/v3"))?;
-    let (defaults, is_busy) = (google("drive.readonly"), Some(is_throttled as _));
+    let defaults = google("drive.readonly");
+    let is_busy = Some(is_throttled as _);
     let service = Service { defaults, is_busy, redirects_elsewhere: true, ..Service::default() };
     remote::store(Drive { cloud: Cloud::new(place, api, access, service), shared: OnceLock::new() })
 }
@@ -128,7 +129,8 @@ impl Remote for Drive {
             let sha1 = entry.tag.as_ref().and_then(|tag| tag.strip_prefix("sha1:"));
             return self.cloud.download(request, entry, sha1, sink, cancel);
         }
-        let (request, mut export) = (self.cloud.get(&format!("{file}/export")).param("mimeType", WORKBOOK), Vec::new());
+        let request = self.cloud.get(&format!("{file}/export")).param("mimeType", WORKBOOK);
+        let mut export = Vec::new();
         let refuse =
             |fault, why| self.place().error(fault, &format!("the export of sheet \"{}\" is {why}", entry.path));
         let mut keep = |bytes: &[u8]| {

@@ -95,7 +95,8 @@ impl Remote for Graph {
     }
 
     fn top(&self, cancel: &Cancel) -> Result<Node> {
-        let (names, host) = (self.place().names(), encode(&self.place().host));
+        let names = self.place().names();
+        let host = encode(&self.place().host);
         let (root, below) = match self.place().url.scheme() {
             "onedrive" if host == "me" => ("me/drive/root".into(), &names[..]),
             "onedrive" if host.contains("%40") => (format!("users/{host}/drive/root"), &names[..]),

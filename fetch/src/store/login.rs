@@ -52,12 +52,11 @@ impl Login {
                 .invalid("both the URL and its connection say whom to log in as")
                 .hint("Leave it out of the URL."));
         }
-        let (user, password) = (user.or(url_user), password.or(url_password));
         let fence = match access.connection.as_ref().map(|connection| &connection.url) {
             Some(Location::Url(url)) if !access.anywhere => Some(path_of(&Place::new(url)?)).filter(|path| path != "/"),
             _ => None,
         };
-        Ok(Self { place, access, user, password, fence })
+        Ok(Self { place, access, user: user.or(url_user), password: password.or(url_password), fence })
     }
 
     pub fn connect(&self, usual_port: u16, waiter: &Waiter) -> Result<TcpStream> {

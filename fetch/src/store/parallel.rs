@@ -18,7 +18,9 @@ pub fn in_parallel<J: Send>(
     if width <= 1 {
         return jobs.into_iter().try_for_each(|job| work(job, cancel));
     }
-    let (jobs, theirs, (sender, outcomes)) = (Mutex::new(jobs.into_iter()), Cancel::default(), channel());
+    let jobs = Mutex::new(jobs.into_iter());
+    let theirs = Cancel::default();
+    let (sender, outcomes) = channel();
     let next = || jobs.lock().expect("held only to take").next();
     let take_turns = || std::iter::from_fn(next).try_for_each(|job| theirs.check().and_then(|()| work(job, &theirs)));
     thread::scope(|scope| {

@@ -49,7 +49,9 @@ pub trait Remote: Send + Sync + 'static {
 
     /// All that a folder lists.
     fn children(&self, folder: &str, cancel: &Cancel) -> Result<Vec<Node>> {
-        let (mut nodes, mut seen, mut next) = (Vec::new(), HashSet::new(), None);
+        let mut nodes = Vec::new();
+        let mut seen = HashSet::new();
+        let mut next = None;
         loop {
             let page = self.page(folder, next.as_deref(), cancel)?;
             nodes.extend(page.nodes);

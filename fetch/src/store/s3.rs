@@ -21,7 +21,8 @@ pub const KIND: Kind = Kind {
 pub struct S3(Cloud);
 
 fn open(url: &Url, access: Access) -> Result<Box<dyn Store>> {
-    let (place, region) = (Place::new(url)?, access.option("region").unwrap_or("us-east-1").to_owned());
+    let place = Place::new(url)?;
+    let region = access.option("region").unwrap_or("us-east-1").to_owned();
     let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
     // Amazon's certificate does not cover a bucket whose name has dots.
     let is_host_name = place.host.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
@@ -120,8 +121,10 @@ struct Key {
 impl Key {
     /// Signature Version 4, for a request with no body whose URL is encoded as that asks.
     fn sign(&self, request: Request, now: DateTime<Utc>) -> Result<Request> {
-        let (time, no_body) = (now.format("%Y%m%dT%H%M%SZ").to_string(), hex(&sha256(b"")));
-        let (url, scope) = (request.url.clone(), format!("{}/{}/s3/aws4_request", &time[..8], self.region));
+        let time = now.format("%Y%m%dT%H%M%SZ").to_string();
+        let no_body = hex(&sha256(b""));
+        let url = request.url.clone();
+        let scope = format!("{}/{}/s3/aws4_request", &time[..8], self.region);
         let mut headers = vec![("host", url.authority()), ("x-amz-content-sha256", &no_body), ("x-amz-date", &time)];
         headers.extend(self.session.as_deref().map(|token| ("x-amz-security-token", token)));
         let names = headers.iter().map(|header| header.0).collect::<Vec<_>>().join(";");

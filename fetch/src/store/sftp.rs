@@ -102,7 +102,8 @@ impl Sftp {
     }
 
     fn log_in(&self, socket: &TcpStream) -> Result<ssh2::Sftp> {
-        let (Login { access, place, user, password, .. }, failed) = (&self.login, |error| self.failed("", &error));
+        let Login { access, place, user, password, .. } = &self.login;
+        let failed = |error| self.failed("", &error);
         let known: Vec<_> = access.option("host_key").unwrap_or_default().split([' ', ',', '\n', '\r']).collect();
         let mut kinds = HOST_KEYS;
         kinds.sort_by_key(|kind| !known.contains(&kind.0));
@@ -125,7 +126,8 @@ impl Sftp {
                 .hint("If its keeper confirms that key, give it as the option host_key."));
         }
 
-        let (user, mut outcome) = (user.as_deref().unwrap_or_default(), Ok(()));
+        let user = user.as_deref().unwrap_or_default();
+        let mut outcome = Ok(());
         if let Some(key) = access.option("private_key") {
             outcome = ssh.userauth_pubkey_memory(user, None, key, access.option("passphrase"));
         }
@@ -203,8 +205,8 @@ impl Remote for Sftp {
 
     fn page(&self, folder: &str, _: Option<&str>, cancel: &Cancel) -> Result<Page> {
         self.with(cancel, |sftp| {
-            let (mut opened, mut nodes) =
-                (sftp.opendir(folder).map_err(|error| self.failed(folder, &error))?, Vec::new());
+            let mut opened = sftp.opendir(folder).map_err(|error| self.failed(folder, &error))?;
+            let mut nodes = Vec::new();
             while nodes.len() <= MAX_ENTRIES {
                 let (name, stat) = match opened.readdir() {
                     Err(error) if error.code() == END_OF_FOLDER => break,

@@ -52,27 +52,30 @@ impl Rows<'_> {
         let columns = self.layout.columns.clone();
         let mut cells: Vec<Span> = Vec::with_capacity(rows * columns.len());
         let mut batch = Batch { columns, lines: Vec::with_capacity(rows), ..Batch::default() };
-        let (pad, row_bytes) = (self.csv.short_rows == Some(ShortRows::Pad), self.how.limits.row());
+        let pad = self.csv.short_rows == Some(ShortRows::Pad);
+        let row_bytes = self.how.limits.row();
         let mut escaped = Vec::new();
         let mut stop = None;
         while splitter.used < BATCH_BYTES && cells.len() < BATCH_CELLS && batch.bad.len() < BATCH_BAD {
-            let (from, start, line) = (splitter.used, cells.len(), first_line + splitter.lines);
+            let first_byte = splitter.used;
+            let first_cell = cells.len();
+            let line = first_line + splitter.lines;
             if let Err(reason) = splitter.record(&mut cells) {
-                cells.truncate(start);
+                cells.truncate(first_cell);
                 stop = Some(reason);
                 break;
             }
-            if splitter.used - from > row_bytes {
+            if splitter.used - first_byte > row_bytes {
                 return Err(self.how.row_too_large(line));
             }
-            let fields = cells.len() - start;
-            match self.layout.fit(&mut cells, start, text, pad) {
+            let fields = cells.len() - first_cell;
+            match self.layout.fit(&mut cells, first_cell, text, pad) {
                 Fit::Row => batch.lines.push(line),
                 Fit::Nothing => {}
-                fit => batch.bad.push(self.bad_record(fit, fields, line, &text[from..splitter.used])),
+                fit => batch.bad.push(self.bad_record(fit, fields, line, &text[first_byte..splitter.used])),
             }
             if splitter.doubled {
-                escaped.extend((start..cells.len()).filter(|&at| self.dialect.is_escaped(cells[at], text)));
+                escaped.extend((first_cell..cells.len()).filter(|&at| self.dialect.is_escaped(cells[at], text)));
             }
         }
         if self.dialect.spaced {
@@ -121,7 +124,8 @@ impl Rows<'_> {
     #[cold]
     fn bad_record(&self, fit: Fit, fields: usize, line: u64, raw: &str) -> BadRecord {
         let raw = raw.trim_end_matches(['\n', '\r']);
-        let (name, wanted) = (self.how.name, self.layout.least);
+        let name = self.how.name;
+        let wanted = self.layout.least;
         let model = if self.layout.header_line.is_some() { "the header" } else { "the first row" };
         let counted = format!(
             "line {line} of file \"{name}\" has {fields} field{}, but {model} has {wanted}",

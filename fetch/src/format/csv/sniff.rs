@@ -32,8 +32,11 @@ impl Sample {
         let quote = csv.quote_byte();
         let dialect = Dialect { delimiter: delimiter.into(), quote, max_fields, kind: Kind::Typed, spaced: false };
         let mut splitter = Splitter::new(text, &dialect);
-        let (mut rows, mut places, mut spans) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut stop, mut after_gap) = (None, false);
+        let mut rows = Vec::new();
+        let mut places = Vec::new();
+        let mut spans = Vec::new();
+        let mut stop = None;
+        let mut after_gap = false;
         while rows.len() < SAMPLE_ROWS {
             let (start, line) = (splitter.used, first_line + splitter.lines);
             spans.clear();

@@ -104,8 +104,11 @@ impl<'a> Splitter<'a> {
     /// is spent, and `cells` may end in part of a record.
     #[inline(always)]
     pub fn record(&mut self, cells: &mut Vec<Span>) -> Result<(), Stop> {
-        let (bytes, delimiter, kind) = (self.marks.bytes, self.dialect.delimiter.as_bytes(), self.dialect.kind);
-        let (lead, most) = (delimiter[0], cells.len() + self.dialect.max_fields);
+        let bytes = self.marks.bytes;
+        let delimiter = self.dialect.delimiter.as_bytes();
+        let kind = self.dialect.kind;
+        let lead = delimiter[0];
+        let most = cells.len() + self.dialect.max_fields;
         let bare = |start, end| Span::new(start, end, if start == end { Kind::Null } else { kind });
         let (mut start, mut lines) = (self.used, 1);
         self.doubled = false;

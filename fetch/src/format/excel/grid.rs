@@ -46,8 +46,17 @@ pub(super) fn cell_name(row: u32, column: usize) -> String {
 
 impl<'a> Grid<'a> {
     pub fn new(options: &'a Excel, how: &'a Decoding, emit: Emit<'a>) -> Self {
-        let (out, current, held) = (Batcher::new(emit), Cells::default(), VecDeque::new());
-        Grid { options, how, out, current, held, held_bytes: 0, layout: None, notes: None, has_table: false }
+        Grid {
+            options,
+            how,
+            out: Batcher::new(emit),
+            current: Cells::default(),
+            held: VecDeque::new(),
+            held_bytes: 0,
+            layout: None,
+            notes: None,
+            has_table: false,
+        }
     }
 
     /// Whether the sheets so far were empty, or looked like notes.
@@ -163,7 +172,8 @@ impl<'a> Grid<'a> {
 
     fn emit(&mut self, cells: &Cells) -> Result<()> {
         let Some(layout) = &self.layout else { return Ok(()) };
-        let (batch, line) = (&mut self.out.batch, u64::from(cells.row) + 1);
+        let batch = &mut self.out.batch;
+        let line = u64::from(cells.row) + 1;
         let (base, first) = (batch.text.len(), batch.cells.len());
         batch.text.push_str(&cells.text);
         batch.cells.resize(first + layout.least, Span::NULL);

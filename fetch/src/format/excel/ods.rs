@@ -42,7 +42,8 @@ pub(super) fn read(input: impl BufRead, choice: &mut Choice, grid: &mut Grid, ho
     let mut content = Content { xml: quick_xml::Reader::from_reader(input), buffer: Vec::new(), how, inflated: 0 };
     content.xml.config_mut().expand_empty_elements = true;
     let (mut style, mut hidden_styles) = (None, HashSet::new());
-    let (mut is_taken, mut row) = (false, 0u32);
+    let mut is_taken = false;
+    let mut row = 0u32;
     loop {
         let tag = match content.next()? {
             Event::Start(tag) => tag.into_owned(),
@@ -91,7 +92,8 @@ impl<R: BufRead> Content<'_, R> {
     }
 
     fn row(&mut self, rows: &std::ops::Range<u32>) -> Result<Vec<Run>> {
-        let (mut runs, mut column) = (Vec::new(), 0u32);
+        let mut runs = Vec::new();
+        let mut column = 0u32;
         loop {
             let tag = match self.next()? {
                 Event::Start(tag) => tag.into_owned(),
@@ -115,7 +117,9 @@ impl<R: BufRead> Content<'_, R> {
 
     /// Reads to the end of a cell, and gives the text that it shows.
     fn paragraphs(&mut self, line: u64) -> Result<String> {
-        let (mut text, mut depth, mut is_first) = (String::new(), 0usize, true);
+        let mut text = String::new();
+        let mut depth = 0usize;
+        let mut is_first = true;
         let how = self.how;
         loop {
             match self.next()? {

@@ -33,7 +33,9 @@ pub(super) fn read(mut input: impl Read + Seek, choice: &mut Choice, grid: &mut 
         }
         let range = how.parse(WORKBOOK, || book.worksheet_range(&sheet.name))?;
         let (top, left) = range.start().unwrap_or_default();
-        let (looks, plain, mut text) = (survey.looks(number, &stream), Look::default(), String::new());
+        let looks = survey.looks(number, &stream);
+        let plain = Look::default();
+        let mut text = String::new();
         for (row, column, value) in range.used_cells() {
             let place = (top + row as u32, left + column as u32);
             text.clear();
@@ -102,9 +104,8 @@ fn double_word(bytes: &[u8], at: usize) -> usize {
 /// The type and content of each record.
 fn records(mut stream: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
     std::iter::from_fn(move || {
-        let (kind, record);
-        (kind, (record, stream)) = (word(stream, 0), stream.split_at_checked(4 + usize::from(word(stream, 2)))?);
-        Some((kind, &record[4..]))
+        let record = stream.split_off(..4 + usize::from(word(stream, 2)))?;
+        Some((word(record, 0), &record[4..]))
     })
 }
 
@@ -173,7 +174,8 @@ impl Survey {
 
     /// The library reads every sheet, and copies a shared string into each cell that shows it.
     fn check_size(&self, stream: &[u8], how: &Decoding) -> Result<()> {
-        let (lengths, mut size) = (string_lengths(stream), 0);
+        let lengths = string_lengths(stream);
+        let mut size = 0;
         (0..self.sheets.len()).flat_map(|number| self.sheet(number, stream)).try_for_each(|(kind, record)| {
             let shared = lengths.get(double_word(record, 6)).filter(|_| kind == SHARED_STRING);
             size += 4 + record.len() as u64 + shared.map_or(0, |length| 2 * u64::from(*length));

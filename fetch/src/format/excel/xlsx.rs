@@ -21,7 +21,9 @@ pub(super) fn read(input: impl Read + Seek, choice: &mut Choice, grid: &mut Grid
         let mut cells = how.parse(WORKBOOK, || book.worksheet_cells_reader(&sheet.name))?;
         let look = |style: &calamine::Style| style.number_format.as_ref().map(|format| Look::of(&format.format_code));
         let looks: Vec<Look> = cells.styles().iter().map(|style| look(style).unwrap_or_default()).collect();
-        let (plain, mut text, mut has_blanks) = (Look::default(), String::new(), false);
+        let plain = Look::default();
+        let mut text = String::new();
+        let mut has_blanks = false;
         while let Some((cell, style)) = how.parse(WORKBOOK, || cells.next_cell_with_style_id())? {
             text.clear();
             has_blanks |= *cell.get_value() == DataRef::Empty;

@@ -145,7 +145,8 @@ impl Reader<'_> {
     /// Scans the value that starts the window, and says whether it is an object.
     #[inline]
     fn scan_record(&mut self, one_line: bool) -> Result<Outcome<bool>> {
-        let (members, most) = (&mut self.members, self.how.limits.columns);
+        let members = &mut self.members;
+        let most = self.how.limits.columns;
         attempt(&mut self.text, self.how, |scanner| {
             scanner.one_line = one_line;
             members.clear();
@@ -207,7 +208,8 @@ impl Reader<'_> {
                 Outcome { result: Ok(is_object), bytes, lines } => self.add_record(is_object, bytes, lines)?,
                 Outcome { result: Err(stop), bytes, .. } => {
                     let length = self.text.first_line()?.unwrap_or(0);
-                    let (line, raw) = (self.text.line, self.text.window()[..length].trim_end());
+                    let line = self.text.line;
+                    let raw = self.text.window()[..length].trim_end();
                     let message = format!("line {line} of file \"{}\" is not valid JSON", self.how.name);
                     let error = Error { fault: Fault::BadRow, message, ..self.broken(stop, bytes, 0) };
                     self.records.out.reject(line, error, raw)?;
@@ -228,7 +230,8 @@ impl Reader<'_> {
             _ => return self.take(|scanner| scanner.value()).map(|_| false),
         };
         self.text.consume(1, 0);
-        let (mut found, mut number) = (path.is_empty(), 0u64);
+        let mut found = path.is_empty();
+        let mut number = 0u64;
         while self.take(|scanner| scanner.next_item(close, number == 0))? {
             number += 1;
             if path.is_empty() {

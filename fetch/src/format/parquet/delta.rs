@@ -12,7 +12,8 @@ pub(super) fn is_used(page: &Page) -> bool {
 
 /// The bytes that the page's strings repeat from each other. `None` if it counts more strings than it declares.
 pub(super) fn repeated_bytes(page: &Page, column: &ColumnDescriptor) -> Option<u64> {
-    let (mut values, most) = (values(page, column)?, u64::from(page.num_values()));
+    let mut values = values(page, column)?;
+    let most = u64::from(page.num_values());
     if values.is_empty() {
         return Some(0);
     }
@@ -48,7 +49,8 @@ fn sum(bytes: &mut &[u8], most: u64) -> Option<u64> {
     let (block, parts, count) = (varint(bytes)?, varint(bytes)?, varint(bytes).filter(|count| *count <= most)?);
     let per_part = block.checked_div(parts).filter(|length| (1..=u64::from(u32::MAX)).contains(length))?;
     let mut value = signed(varint(bytes)?);
-    let (mut total, mut left) = (u64::from(value), count.saturating_sub(1));
+    let mut total = u64::from(value);
+    let mut left = count.saturating_sub(1);
     while left > 0 {
         let least = signed(varint(bytes)?);
         for &width in bytes.split_off(..usize::try_from(parts).ok()?)? {

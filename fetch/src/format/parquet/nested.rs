@@ -39,7 +39,8 @@ impl Node {
     }
 
     fn new(field: &Type, parent: ConvertedType, above: (i16, i16), leaves: &mut usize) -> Node {
-        let (info, first) = (field.get_basic_info(), *leaves);
+        let info = field.get_basic_info();
+        let first = *leaves;
         let repetition = if info.has_repetition() { info.repetition() } else { Repetition::REQUIRED };
         let is_repeated = repetition == Repetition::REPEATED;
         let levels = (above.0 + i16::from(repetition != Repetition::REQUIRED), above.1 + i16::from(is_repeated));

@@ -113,9 +113,11 @@ impl Ftp {
             true => line.split_once(' ').unwrap_or(("", line)),
             false => ("", line),
         };
-        let (facts, name) = (facts.to_ascii_lowercase(), name.rsplit('/').next().unwrap_or(name).to_owned());
+        let facts = facts.to_ascii_lowercase();
+        let name = name.rsplit('/').next().unwrap_or(name).to_owned();
         let fact = |wanted| facts.split(';').find_map(|fact| fact.strip_prefix(wanted)?.strip_prefix('='));
-        let (path, size) = (join(folder, &name), fact("size").and_then(|size| size.parse().ok()));
+        let path = join(folder, &name);
+        let size = fact("size").and_then(|size| size.parse().ok());
         Ok(Some(match (fact("type").unwrap_or_default(), size, fact("modify").and_then(time)) {
             ("cdir" | "pdir", ..) => return Ok(None),
             _ if name.is_empty() || is_hidden(&name) => return Ok(None),
@@ -158,7 +160,8 @@ impl Remote for Ftp {
 
     fn top(&self, cancel: &Cancel) -> Result<Node> {
         self.with(cancel, |session| {
-            let (name, path) = (self.place().name(), session.absolute(&path_of(self.place())));
+            let name = self.place().name();
+            let path = session.absolute(&path_of(self.place()));
             let Some(fence) = self.login.fence.as_ref().map(|fence| session.absolute(fence)) else {
                 return self.find(session, name, path);
             };

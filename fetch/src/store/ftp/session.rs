@@ -63,7 +63,8 @@ pub struct Session {
 }
 
 async fn reply(from: &mut (impl AsyncBufReadExt + Unpin)) -> io::Result<Reply> {
-    let (mut text, mut from) = (Vec::new(), from.take(MAX_REPLY_BYTES));
+    let mut text = Vec::new();
+    let mut from = from.take(MAX_REPLY_BYTES);
     loop {
         let start = text.len();
         if from.read_until(b'\n', &mut text).await? == 0 {
@@ -79,7 +80,8 @@ async fn reply(from: &mut (impl AsyncBufReadExt + Unpin)) -> io::Result<Reply> {
 
 impl Session {
     pub fn open(login: &Login, tls: Option<Tls>, cancel: &Cancel) -> Result<Self> {
-        let (waiter, mut tls) = (Waiter::new(cancel)?, tls.map(Tls::for_new_login));
+        let waiter = Waiter::new(cancel)?;
+        let mut tls = tls.map(Tls::for_new_login);
         let is_implicit =
             login.access.option("implicit_tls").map_or(login.place.url.port() == Some(990), |on| on == "true");
         let mut stream = login.connect(if tls.is_some() && is_implicit { 990 } else { 21 }, &waiter)?;
@@ -111,7 +113,8 @@ impl Session {
         if features.contains("UTF8") {
             session.ask(login, "OPTS UTF8 ON")?;
         }
-        (session.has_facts, session.home) = (features.contains("MLST"), session.folder(login)?);
+        session.has_facts = features.contains("MLST");
+        session.home = session.folder(login)?;
         Ok(session)
     }
 
@@ -174,7 +177,8 @@ impl Session {
         if reply.code / 100 != 1 {
             return Ok(Some(reply));
         }
-        let (mut data, mut buffer) = (Tls::wrap(self.tls.as_mut(), stream, login, &self.waiter)?, vec![0; 256 << 10]);
+        let mut data = Tls::wrap(self.tls.as_mut(), stream, login, &self.waiter)?;
+        let mut buffer = vec![0; 256 << 10];
         let cut_short = |error: Error| error.detail("The download was cut short.");
         while let length @ 1.. = login.wait(&self.waiter, data.read(&mut buffer)).map_err(cut_short)? {
             sink(&buffer[..length])?;
