@@ -21,7 +21,7 @@ CREATE TABLE etl._pipelines (
     search_path text NOT NULL,
     source jsonb NOT NULL,
     shown_source jsonb NOT NULL,
-    -- The name counts while there is no row in _targets: before the table exists, and after it was dropped.
+    -- The name counts while there is no row in _targets. Before the table exists the id is NULL, and once it is gone 0.
     target_id bigint,
     target_schema text NOT NULL,
     target_name text NOT NULL,
@@ -47,8 +47,8 @@ CREATE TABLE etl._files (
     hash text,
     rows bigint,
     last_line bigint,
-    -- The path that the file had when it was loaded, if it was renamed since.
-    loaded_as text,
+    -- The paths under which its rows were loaded. NULL for its own alone.
+    loaded_as text[],
     error text,
     PRIMARY KEY (pipeline_id, id)
 );

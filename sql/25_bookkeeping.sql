@@ -5,17 +5,9 @@ BEGIN ATOMIC
     DELETE FROM etl._files WHERE pipeline_id = pipeline;
     DELETE FROM etl._partitions WHERE pipeline_id = pipeline;
     SELECT etl._rewind_watermark(pipeline, 0);
+    UPDATE etl._pipelines SET target_id = NULL WHERE id = pipeline;
 END;
 COMMENT ON FUNCTION etl._forget_source IS 'Makes a pipeline take its source as new.';
-
-CREATE FUNCTION etl._drop_pipeline(pipeline bigint) RETURNS void LANGUAGE sql
-BEGIN ATOMIC
-    SELECT etl._forget_source(pipeline);
-    DELETE FROM etl._kept WHERE pipeline_id = pipeline;
-    DELETE FROM etl._checks WHERE pipeline_id = pipeline;
-    DELETE FROM etl._pipelines WHERE id = pipeline;
-END;
-COMMENT ON FUNCTION etl._drop_pipeline IS 'Removes a pipeline and all that it remembers.';
 
 -- A dropped table's OID may be given to another, and its history is a copy of data that was meant to go.
 CREATE FUNCTION etl._forget_dropped_targets() RETURNS event_trigger
@@ -28,7 +20,7 @@ BEGIN
         FROM pg_event_trigger_dropped_objects() d JOIN etl._targets t ON t.relation = d.objid
         WHERE d.classid = 'pg_class'::regclass AND d.objsubid = 0
     LOOP
-        UPDATE etl._pipelines SET target_id = NULL, target_schema = gone.schema_name, target_name = gone.object_name
+        UPDATE etl._pipelines SET target_id = 0, target_schema = gone.schema_name, target_name = gone.object_name
         WHERE target_id = gone.id;
         DELETE FROM etl._history WHERE run_id IN (SELECT run_id FROM etl._versions WHERE target_id = gone.id);
         DELETE FROM etl._versions WHERE target_id = gone.id;

@@ -1,12 +1,15 @@
 -- Pipelines and loads. An option that is NULL has its default, which src/spec/options.rs holds.
 
+CREATE TYPE etl._options AS (
+    key text[], mode text, order_by text, key_match text, null_keys boolean, partition_by text[], on_overlap text,
+    columns jsonb, transform text, timezone text, loaded_at text, file_column text, delete_marker text,
+    on_missing text, soft_delete text, max_delete float8, on_empty text, on_new_column text, max_rejects bigint,
+    on_bad_file text, expect_every interval, keep_versions integer
+);
+COMMENT ON TYPE etl._options IS 'The options: arguments of etl.create_pipeline and the like, and columns of etl.pipelines.';
+
 DO $$
 DECLARE
-    options CONSTANT text[] := '{
-        key text[], mode text, order_by text, key_match text, null_keys boolean, partition_by text[], on_overlap text,
-        columns jsonb, transform text, timezone text, loaded_at text, file_column text, delete_marker text,
-        on_missing text, soft_delete text, max_delete float8, on_empty text, on_new_column text, max_rejects bigint,
-        on_bad_file text, expect_every interval, keep_versions integer}';
     call CONSTANT text := 'force boolean DEFAULT false, dry_run boolean DEFAULT false';
     range CONSTANT text := 'since anycompatible DEFAULT NULL, until anycompatible DEFAULT NULL';
     -- With a plain composite, SELECT (etl.load(...)).* would run once for each column.
@@ -28,8 +31,8 @@ BEGIN
         EXECUTE format(
             $sql$CREATE FUNCTION etl.%I(%s) RETURNS %s LANGUAGE c AS 'MODULE_PATHNAME', 'etl_call'$sql$, f.name,
             concat_ws(', ', f.first, (
-                SELECT string_agg(o || ' DEFAULT NULL', ', ' ORDER BY n)
-                FROM unnest(options) WITH ORDINALITY AS o(o, n) WHERE split_part(o, ' ', 1) <> ALL (f.without)
+                SELECT string_agg(format('%I %s DEFAULT NULL', attname, atttypid::regtype), ', ' ORDER BY attnum)
+                FROM pg_attribute WHERE attrelid = 'etl._options'::regclass AND attname <> ALL (f.without)
             ), f.last), f.returns);
     END LOOP;
 END $$;

@@ -19,11 +19,7 @@ CROSS JOIN LATERAL (
     SELECT CASE WHEN p.target_schema = current_schema() THEN '' ELSE quote_ident(p.target_schema) || '.' END
         || quote_ident(p.target_name)
 ) n(planned_name)
-CROSS JOIN jsonb_to_record(p.shown_options) AS o(
-    key text[], mode text, order_by text, key_match text, null_keys boolean, partition_by text[], on_overlap text,
-    columns jsonb, transform text, timezone text, loaded_at text, file_column text, delete_marker text, on_missing text,
-    soft_delete text, max_delete float8, on_empty text, on_new_column text, max_rejects bigint, on_bad_file text,
-    expect_every interval, keep_versions integer)
+CROSS JOIN jsonb_populate_record(NULL::etl._options, p.shown_options) o
 WHERE etl._is_mine(p.owner);
 COMMENT ON VIEW etl.pipelines IS 'Each pipeline with the arguments of etl.create_pipeline. URLs are shown without their secrets.';
 

@@ -29,13 +29,3 @@ COMMENT ON COLUMN etl.dashboards.pipeline IS 'The pipeline''s name.';
 COMMENT ON COLUMN etl.dashboards.name IS 'What is sent on the channel etl_dashboards.';
 COMMENT ON COLUMN etl.dashboards.fields IS 'The columns that incoming data must have.';
 COMMENT ON COLUMN etl.dashboards.refresh IS 'The materialized view that is refreshed, if any.';
-
--- What goes with a pipeline, beside its definition and its memory of the source. Its runs are then pruned with its owner's.
-CREATE FUNCTION etl._drop_automation(pipeline bigint) RETURNS void LANGUAGE sql
-BEGIN ATOMIC
-    SELECT etl._unschedule(pipeline);
-    DELETE FROM etl._schedules WHERE pipeline_id = pipeline;
-    DELETE FROM etl._dashboards WHERE pipeline_id = pipeline;
-    UPDATE etl._runs SET pipeline_id = NULL WHERE pipeline_id = _drop_automation.pipeline;
-END;
-COMMENT ON FUNCTION etl._drop_automation IS 'Removes a dropped pipeline''s schedule and dashboards.';

@@ -3,7 +3,7 @@
 use etl_fetch::Fault;
 
 use super::{Arguments, Reply};
-use crate::catalog::{checks, pipelines};
+use crate::catalog::checks;
 use crate::check::{Action, Check, Rule};
 use crate::pg;
 use crate::run::as_owner;
@@ -11,8 +11,9 @@ use crate::spec::require;
 use crate::target::Table;
 
 pub fn add(mut given: Arguments) -> Reply {
-    let pipeline = pipelines::find(&given.take::<String>("pipeline")?)?;
-    let (name, action) = (given.take::<String>("name")?, given.take::<Option<Action>>("action")?.unwrap_or_default());
+    let (pipeline, id) = given.pipeline("pipeline")?;
+    let name: String = given.take("name")?;
+    let action = given.take::<Option<Action>>("action")?.unwrap_or_default();
     let rules =
         "Give one of required_columns, not_null, unique_columns, min_rows, max_rows, condition and query, by name.";
     let is_empty = |value: &serde_json::Value| {
@@ -40,23 +41,14 @@ pub fn add(mut given: Arguments) -> Reply {
         }
         _ => {}
     }
-    match checks::add(
-        pipeline.pipeline_id().expect("a pipeline"),
-        &Check { name: name.clone(), action, rule, is_dashboard: false },
-    ) {
-        true => Ok(None),
-        false => Err(Fault::Taken
-            .error(format!("the pipeline already has a check \"{name}\""))
-            .hint("Drop it first, with etl.drop_check.")),
-    }
+    let taken = Fault::Taken.error(format!("the pipeline already has a check \"{name}\""));
+    let added = checks::add(id, &Check { name, action, rule, is_dashboard: false });
+    added.then_some(None).ok_or(taken.hint("Drop it first, with etl.drop_check."))
 }
 
 pub fn remove(mut given: Arguments) -> Reply {
-    let (pipeline, name) = (pipelines::find(&given.take::<String>("pipeline")?)?, given.take::<String>("name")?);
-    match checks::remove(pipeline.pipeline_id().expect("a pipeline"), &name) {
-        true => Ok(None),
-        false => {
-            Err(Fault::Unknown.error(format!("the pipeline has no check \"{name}\"")).hint("etl.checks lists them."))
-        }
-    }
+    let (_, id) = given.pipeline("pipeline")?;
+    let name: String = given.take("name")?;
+    let unknown = Fault::Unknown.error(format!("the pipeline has no check \"{name}\""));
+    checks::remove(id, &name).then_some(None).ok_or(unknown.hint("etl.checks lists them."))
 }

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use etl_fetch::postgres::Server;
 use etl_fetch::store::{self, KINDS, Kind};
 use etl_fetch::{Fault, Location, Result};
 use pgrx::pg_sys;
 
 use super::{Arguments, Reply};
+use crate::pg;
 use crate::source::access;
 use crate::spec::require;
-use crate::{pg, settings};
 
 const OF_DATABASE: [&str; 3] = ["sslmode", "sslrootcert", "password_required"];
 /// These use a file of the server, or its identity.
@@ -106,14 +105,6 @@ pub fn test(mut given: Arguments) -> Reply {
         })
         .map(Some);
     }
-    let (timeout, max_row_bytes) = (settings::network_timeout(), settings::limits().row_bytes);
-    let server = Server {
-        name,
-        connection,
-        is_superuser: access::is_superuser(),
-        timezone: "UTC".into(),
-        timeout,
-        max_row_bytes,
-    };
+    let server = access::database(&name, "UTC")?;
     pg::offload(move |cancel| server.connect(cancel).map(|_| Some("logged in".into())))
 }

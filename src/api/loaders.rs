@@ -1,20 +1,20 @@
 //! The functions that only `etl-loader` calls.
 
-use super::definitions::{lock, outside_a_run};
+use super::memory::outside_a_run;
 use super::{Arguments, Reply, as_text};
 use crate::catalog::staging;
 use crate::pg::Call;
-use crate::source::{Fetch, bridge};
+use crate::source::{Fetch, Purpose, bridge};
 use crate::spec::{OnOverlap, require};
 
 /// Fetches what a run would, and stores no row.
 pub fn stage(mut given: Arguments) -> Reply {
-    let (spec, id) = lock(&mut given, "pipeline")?;
+    let (spec, id) = given.locked_pipeline("pipeline")?;
     let hint = "The server reads it by itself. Call etl.reload, or give the source via_loader => true.";
     require(&[(spec.source.is_via_loader(), "the pipeline's source is not via_loader", hint)])?;
     outside_a_run(&spec, |start| {
         let table = crate::run::open_target(&spec)?;
-        let mut fetch = Fetch::new(start, table.as_ref(), false)?;
+        let mut fetch = Fetch::new(start, table.as_ref(), Purpose::Load)?;
         if spec.options.on_overlap == OnOverlap::Combine && start.has_files() && !fetch.parts().is_empty() {
             crate::run::rehearse(start, &mut fetch, table.as_ref())?;
         }

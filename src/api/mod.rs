@@ -1,22 +1,24 @@
 //! The SQL functions. Each only packs its arguments, and hands them on.
 
+mod arguments;
 mod checks;
 mod connections;
 mod dashboards;
-mod definitions;
 mod loaders;
+mod memory;
+mod pipelines;
 mod runs;
 mod schedules;
 
 use etl_fetch::format::Format;
 use etl_fetch::{Error, Fault, Result};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Map;
 
 use crate::pg::Call;
 use crate::source::upload;
 use crate::spec::{self, Api, Source};
+use arguments::Arguments;
 
 /// The text of the function's result. A function that returns a set emits its rows instead.
 type Reply = Result<Option<String>>;
@@ -29,14 +31,7 @@ pub fn dispatch(call: &mut Call) -> Reply {
         "files" => source(Source::Files(given.rest()?)),
         "query" => source(Source::Query(given.rest()?)),
         "api" | "salesforce" | "zoho_crm" | "zoho_bigin" | "zoho_creator" | "zoho_analytics" | "dataiku" => {
-            let mut common: Map<_, _> = given.take_all(&Api::ARGUMENTS)?;
-            common.insert("app".into(), serde_json::json!({ &call.function: given.0 }));
-            // An error's path would lead through the wrapping, which the user did not write.
-            let bare = |error: Error| Error {
-                message: error.message.replace(&format!("app.{}.", call.function), ""),
-                ..error
-            };
-            source(Source::Api(Arguments(common).rest().map_err(bare)?))
+            app(&call.function, given)
         }
         "upload" => upload::append(&given.take::<String>("name")?, call.bytes()?).map(Some),
         "_stage" => loaders::stage(given),
@@ -46,14 +41,14 @@ pub fn dispatch(call: &mut Call) -> Reply {
         "_loader_reply" => loaders::reply(given),
         "_validate_connection" => connections::validate(given),
         "test_connection" => connections::test(given),
-        "create_pipeline" => definitions::create(given),
-        "alter_pipeline" => definitions::alter(given),
-        "drop_pipeline" => definitions::remove(given),
-        "skip_file" => definitions::skip_file(given),
-        "forget_file" => definitions::forget_file(given),
-        "reset" => definitions::reset(given),
+        "create_pipeline" => pipelines::create(given),
+        "alter_pipeline" => pipelines::alter(given),
+        "drop_pipeline" => pipelines::remove(given),
+        "skip_file" => memory::skip_file(given),
+        "forget_file" => memory::forget_file(given),
+        "reset" => memory::reset(given),
         "watermark" => crate::catalog::watermarks::shown(&given.take::<String>("pipeline")?),
-        "set_watermark" => definitions::set_watermark(given),
+        "set_watermark" => memory::set_watermark(given),
         "add_check" => checks::add(given),
         "drop_check" => checks::remove(given),
         "add_dashboard" => dashboards::add(given),
@@ -80,30 +75,6 @@ pub fn dispatch(call: &mut Call) -> Reply {
     }
 }
 
-/// The arguments that are not NULL.
-pub struct Arguments(Map<String, Value>);
-
-impl Arguments {
-    /// An `Option` may be NULL.
-    fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
-        match self.0.shift_remove(name) {
-            Some(value) => spec::parse::<std::collections::HashMap<String, T>>(serde_json::json!({ name: value }))
-                .map(|mut one| one.remove(name).expect("just put in")),
-            None => serde_json::from_value(Value::Null)
-                .map_err(|_| Fault::BadArgument.error(format!("{name} cannot be NULL"))),
-        }
-    }
-
-    /// Takes those of `names` that were given, as a struct with such fields.
-    fn take_all<T: DeserializeOwned>(&mut self, names: &[&str]) -> Result<T> {
-        spec::parse(Value::Object(names.iter().filter_map(|name| self.0.shift_remove_entry(*name)).collect()))
-    }
-
-    fn rest<T: DeserializeOwned>(&self) -> Result<T> {
-        spec::parse(Value::Object(self.0.clone()))
-    }
-}
-
 fn as_text(value: impl Serialize) -> Reply {
     Ok(Some(serde_json::to_string(&value).expect("plain data")))
 }
@@ -111,6 +82,14 @@ fn as_text(value: impl Serialize) -> Reply {
 fn source(source: Source) -> Reply {
     source.validate()?;
     as_text(source)
+}
+
+fn app(name: &str, mut given: Arguments) -> Reply {
+    let mut common: Map<_, _> = given.take_all(&Api::ARGUMENTS)?;
+    common.insert("app".into(), serde_json::json!({ name: given.0 }));
+    // An error's path would lead through the wrapping, which the user did not write.
+    let bare = |error: Error| Error { message: error.message.replace(&format!("app.{name}."), ""), ..error };
+    source(Source::Api(Arguments(common).rest().map_err(bare)?))
 }
 
 fn format(text: &str) -> Reply {

@@ -2,12 +2,12 @@
 
 use etl_fetch::{Fault, Result};
 
-use super::definitions::{table_name, validate};
+use super::pipelines::validate;
 use super::{Arguments, Reply};
 use crate::catalog::{pipelines, runs};
-use crate::pg::{Block, Call, Val, sql};
+use crate::pg::{self, Block, Call, Val, oid, sql};
 use crate::record::Report;
-use crate::spec::{Mode, Options, Query, Request, Source, Spec, Trigger, require};
+use crate::spec::{Mode, OnEmpty, Options, Query, Request, Source, Spec, Trigger, require};
 use crate::target::Table;
 use crate::{history, run};
 
@@ -15,20 +15,18 @@ const REQUEST: [&str; 4] = ["since", "until", "force", "dry_run"];
 
 fn emit(call: &mut Call, report: Result<Report>) -> Reply {
     let row = sql("SELECT * FROM json_populate_record(NULL::etl.run_result, $1::json)").privileged().arg(report?);
-    row.each(&mut |row| {
-        call.emit(row);
-        Ok(())
-    })
-    .map(|_| None)
+    row.for_each(|row| call.emit(row));
+    Ok(None)
 }
 
 pub fn reload(call: &mut Call, mut given: Arguments) -> Reply {
-    let spec = pipelines::find(&given.take::<String>("pipeline")?)?;
+    let (spec, _) = given.pipeline("pipeline")?;
     emit(call, run::run(&spec, &given.rest()?))
 }
 
 pub fn backfill(call: &Call, mut given: Arguments) -> Reply {
-    let (spec, step) = (pipelines::find(&given.take::<String>("pipeline")?)?, given.take::<String>("step")?);
+    let (spec, _) = given.pipeline("pipeline")?;
+    let step: String = given.take("step")?;
     if !call.may_commit() {
         return Err(Fault::Postgres(*b"2D000")
             .error("etl.backfill cannot run inside a transaction block, as it commits each window")
@@ -54,7 +52,8 @@ pub fn retry(call: &mut Call, mut given: Arguments) -> Reply {
 
 /// `etl.load`, and its forms for a source that is a table.
 pub fn load(call: &mut Call, mut given: Arguments) -> Reply {
-    let (target, request) = (table_name(&given.take::<String>("target")?)?, given.take_all::<Request>(&REQUEST)?);
+    let target = given.table("target")?;
+    let request: Request = given.take_all(&REQUEST)?;
     let of_table = |name: String| Source::Query(Query { query: format!("SELECT * FROM {name}"), ..Query::default() });
     let (source, mode) = match call.function.as_str() {
         "upsert" => (of_table(given.take("source")?), Some(Mode::Upsert)),
@@ -63,7 +62,7 @@ pub fn load(call: &mut Call, mut given: Arguments) -> Reply {
     };
     let options: Options = given.rest()?;
     require(&[(
-        options.on_empty != crate::spec::OnEmpty::Reuse,
+        options.on_empty != OnEmpty::Reuse,
         "on_empty => 'reuse' needs a pipeline",
         "One load has no earlier fetch.",
     )])?;
@@ -73,7 +72,8 @@ pub fn load(call: &mut Call, mut given: Arguments) -> Reply {
 }
 
 pub fn deduplicate(call: &mut Call, mut given: Arguments) -> Reply {
-    let (target, request) = (table_name(&given.take::<String>("target")?)?, given.take_all::<Request>(&REQUEST)?);
+    let target = given.table("target")?;
+    let request: Request = given.take_all(&REQUEST)?;
     let mut spec = Spec { options: given.rest()?, ..Spec::for_table(target) };
     spec.options.validate()?;
     emit(call, run::deduplicate(&spec, &request))
@@ -85,11 +85,11 @@ pub fn undo(call: &mut Call, mut given: Arguments) -> Reply {
 
 pub fn preview(call: &mut Call, mut given: Arguments) -> Reply {
     let mut row = Block::default();
-    for line in run::preview(pipelines::find(&given.take::<String>("pipeline")?)?)? {
+    for line in run::preview(given.pipeline("pipeline")?.0)? {
         row.reset(line.len());
-        line.iter()
-            .enumerate()
-            .for_each(|(at, text)| text.iter().for_each(|text| row.set_text(at, &crate::pg::storable(text))));
+        for (at, text) in line.iter().enumerate() {
+            text.iter().for_each(|text| row.set_text(at, &pg::storable(text)));
+        }
         call.emit(row.vals());
     }
     Ok(None)
@@ -101,11 +101,8 @@ pub fn read_history(call: &mut Call, mut given: Arguments) -> Reply {
     };
     let table = Table::describe(call.table_of_first_argument().ok_or_else(not_a_table)?)?;
     if call.function == "changes" {
-        return history::changes(&table, given.take("run_id")?, &mut |row| {
-            call.emit(row);
-            Ok(())
-        })
-        .map(|()| None);
+        let emit = &mut pg::infallible(|row| call.emit(row));
+        return history::changes(&table, given.take("run_id")?, emit).map(|()| None);
     }
     // The row type still has the columns that were dropped.
     let with_gaps = &mut |live: &[Val]| {
@@ -119,7 +116,6 @@ pub fn read_history(call: &mut Call, mut given: Arguments) -> Reply {
 
 /// `etl.since` and `etl.until`. Outside a range, a type that has no infinity gives its least or greatest value.
 pub fn bound(call: &Call) -> Option<String> {
-    use crate::pg::oid;
     let is_until = usize::from(call.function == "until");
     let ends = match call.type_of_first_argument() {
         oid::INT2 => [i16::MIN, i16::MAX].map(|end| end.to_string()),

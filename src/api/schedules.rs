@@ -5,24 +5,18 @@ use std::iter::successors;
 use chrono::{DateTime, NaiveDateTime, Utc};
 use etl_fetch::{Fault, Result};
 
-use super::definitions::table_name;
 use super::{Arguments, Reply};
-use crate::catalog::pipelines;
 use crate::catalog::schedules::{self, Watched};
 use crate::pg::{self, Call, sql};
 use crate::schedule::{self, Line, pg_cron};
 use crate::spec::{Spec, require};
 
-fn pipeline(given: &mut Arguments) -> Result<(Spec, i64)> {
-    let spec = pipelines::find(&given.take::<String>("pipeline")?)?;
-    let id = spec.pipeline_id().expect("a pipeline");
-    Ok((spec, id))
-}
-
 pub fn schedule(mut given: Arguments) -> Reply {
-    let ((spec, id), cron) = (pipeline(&mut given)?, given.take::<String>("cron")?);
+    let (spec, id) = given.pipeline("pipeline")?;
+    let cron: String = given.take("cron")?;
     let line = Line::parse(&cron, &given.take::<Option<String>>("timezone")?.unwrap_or(spec.options.timezone))?;
-    let (missed, next) = (given.take::<Option<_>>("missed")?.unwrap_or_default(), line.after(Utc::now()));
+    let missed = given.take::<Option<_>>("missed")?.unwrap_or_default();
+    let next = line.after(Utc::now());
     schedules::lock();
     schedules::set_line(id, cron.trim(), &line, missed, next);
     pg_cron::set_up(spec.owner);
@@ -30,7 +24,8 @@ pub fn schedule(mut given: Arguments) -> Reply {
 }
 
 pub fn schedule_after(mut given: Arguments) -> Reply {
-    let ((spec, id), table) = (pipeline(&mut given)?, table_name(&given.take::<String>("watched")?)?);
+    let (spec, id) = given.pipeline("pipeline")?;
+    let table = given.table("watched")?;
     let watched = schedules::describe(&table, spec.owner);
     let cannot = |fault: Fault, why: &str, hint: &str| {
         Err(fault.error(format!("cannot watch \"{}\": {why}", table.name)).hint(hint))
@@ -75,7 +70,7 @@ pub fn refuse_cycle(pipeline_id: i64) -> Result<()> {
 }
 
 pub fn unschedule(mut given: Arguments) -> Reply {
-    let (spec, id) = pipeline(&mut given)?;
+    let (spec, id) = given.pipeline("pipeline")?;
     if !remove(&spec, id) {
         pg::notice("the pipeline has no schedule");
     }
@@ -93,13 +88,14 @@ pub fn remove(spec: &Spec, pipeline_id: i64) -> bool {
 }
 
 pub fn set_paused(mut given: Arguments, paused: bool) -> Reply {
-    schedules::set_paused(pipeline(&mut given)?.1, paused);
+    schedules::set_paused(given.pipeline("pipeline")?.1, paused);
     Ok(None)
 }
 
 pub fn next_runs(call: &mut Call, mut given: Arguments) -> Reply {
-    let (cron, zone) = (given.take::<String>("cron")?, given.take::<Option<String>>("timezone")?);
-    let (line, count) = (Line::parse(&cron, zone.as_deref().unwrap_or("UTC"))?, given.take::<i64>("count")?);
+    let cron: String = given.take("cron")?;
+    let line = Line::parse(&cron, given.take::<Option<String>>("timezone")?.as_deref().unwrap_or("UTC"))?;
+    let count: i64 = given.take("count")?;
     let in_range =
         sql("SELECT t AT TIME ZONE 'UTC' FROM CAST($1 AS timestamptz) t WHERE t BETWEEN '1900-01-01' AND '3000-01-01'");
     let after = in_range.privileged().arg(given.take::<String>("after")?).values::<NaiveDateTime>().pop();

@@ -6,7 +6,6 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::catalog;
-use crate::pg::Val;
 use crate::spec::{choices, spelled};
 
 choices! {
@@ -28,8 +27,22 @@ pub struct Entry {
     pub hash: Option<String>,
     pub rows: Option<u64>,
     pub last_line: Option<u64>,
-    pub loaded_as: Option<String>,
+    /// The paths under which its rows were loaded. Empty for its own alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub loaded_as: Vec<String>,
     pub error: Option<String>,
+}
+
+impl Entry {
+    /// Files are applied in this order.
+    pub fn order(&self) -> (DateTime<Utc>, &str) {
+        (self.file_time, &self.path)
+    }
+
+    /// What `file_column` has for its rows.
+    pub fn names(&self) -> &[String] {
+        if self.loaded_as.is_empty() { std::slice::from_ref(&self.path) } else { &self.loaded_as }
+    }
 }
 
 /// What the ledger knows of one path.
@@ -56,11 +69,12 @@ pub fn read(pipeline_id: Option<i64>) -> Ledger {
     let statuses = [Status::Loaded, Status::Skipped, Status::SetAside, Status::Seen, Status::Forgotten, Status::Moved]
         .map(|status| (spelled(status), status));
     let mut ledger = Ledger::new();
-    let entries = "SELECT id, run_id, path, status, size, file_time, modified, tag, hash, rows, last_line, loaded_as
+    let entries =
+        "SELECT id, run_id, path, status, size, file_time, modified, tag, hash, rows, last_line, to_json(loaded_as)
                    FROM etl._files WHERE pipeline_id = $1::int8 ORDER BY id";
-    let sink = &mut |row: &[Val]| {
-        let (text, int) =
-            (|at: usize| row[at].text().map(String::from), |at: usize| (!row[at].is_null()).then(|| row[at].int()));
+    catalog(entries).arg(pipeline_id).for_each(|row| {
+        let text = |at: usize| row[at].text().map(String::from);
+        let int = |at: usize| (!row[at].is_null()).then(|| row[at].int());
         let entry = Entry {
             id: int(0),
             run_id: int(1),
@@ -73,7 +87,7 @@ pub fn read(pipeline_id: Option<i64>) -> Ledger {
             hash: text(8),
             rows: int(9).map(|rows| rows as u64),
             last_line: int(10).map(|line| line as u64),
-            loaded_as: text(11),
+            loaded_as: text(11).map_or(Vec::new(), |names| serde_json::from_str(&names).expect("an array of text")),
             error: None,
         };
         let history = ledger.entry(entry.path.clone()).or_default();
@@ -88,9 +102,7 @@ pub fn read(pipeline_id: Option<i64>) -> Ledger {
                 history.last = Some(entry);
             }
         }
-        Ok(())
-    };
-    catalog(entries).arg(pipeline_id).each(sink).expect("the sink never fails");
+    });
     ledger
 }
 

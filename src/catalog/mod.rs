@@ -22,3 +22,12 @@ use crate::pg::{Sql, sql};
 fn catalog<'a>(text: impl Into<String>) -> Sql<'a> {
     sql(text).privileged()
 }
+
+fn new_ids(count: usize) -> Vec<i64> {
+    catalog("SELECT nextval('etl._ids') FROM generate_series(1, $1::int8)").arg(count).values()
+}
+
+/// Otherwise a transaction goes on seeing the backends as they were when it first looked.
+fn see_present_activity() {
+    catalog("SELECT pg_stat_clear_snapshot()").run();
+}

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use pgrx::pg_sys::Oid;
 use serde::Deserialize;
 
-use super::catalog;
+use super::{catalog, see_present_activity};
 use crate::pg::Sql;
 use crate::schedule::{Line, Missed};
 use crate::spec::{TableName, Trigger};
@@ -42,11 +42,6 @@ pub fn remove(pipeline_id: i64) -> bool {
     let had = catalog("SELECT FROM etl._scheduled WHERE pipeline_id = $1::int8").arg(pipeline_id).run() > 0;
     catalog("SELECT etl._unschedule($1::int8)").arg(pipeline_id).run();
     had
-}
-
-/// With its dashboards.
-pub fn drop_with_pipeline(pipeline_id: i64) {
-    catalog("SELECT etl._drop_automation($1::int8)").arg(pipeline_id).run();
 }
 
 pub fn count_of(owner: Oid) -> u64 {
@@ -192,6 +187,6 @@ pub fn lost(role: Oid) -> Vec<Lost> {
 
 /// The rows of `etl._running`.
 pub fn running<'a>(role: Oid) -> Sql<'a> {
-    catalog("SELECT pg_stat_clear_snapshot()").run();
+    see_present_activity();
     catalog(include_str!("running.sql")).arg(role.to_u32())
 }

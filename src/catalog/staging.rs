@@ -6,14 +6,14 @@ use etl_fetch::{Fault, Result};
 use pgrx::pg_sys::Oid;
 use serde::{Deserialize, Serialize};
 
-use super::catalog;
+use super::{catalog, new_ids, see_present_activity};
 use crate::pg;
 use crate::spec::Source;
 
 #[derive(Deserialize)]
 pub struct Loader {
     pub pid: i32,
-    pub role: u32,
+    role: u32,
     /// Whether it works for this backend alone.
     pub is_own: bool,
     pub allowed: Vec<String>,
@@ -21,7 +21,7 @@ pub struct Loader {
 
 /// A superuser is a member of every role, so a loader that serves others must be of the very role that owns the pipeline.
 pub fn loaders_for(owner: Oid) -> Vec<Loader> {
-    catalog("SELECT pg_stat_clear_snapshot()").run();
+    see_present_activity();
     let loaders = catalog(
         "SELECT pid, role::int8, serves IS NOT NULL AS is_own, allowed FROM etl._live_loaders
          WHERE serves IS NULL AND role = $1::oid OR serves = pg_backend_pid() AND etl._is_member(role, $1::oid)
@@ -31,7 +31,7 @@ pub fn loaders_for(owner: Oid) -> Vec<Loader> {
 }
 
 pub fn is_alive(loader: i32) -> bool {
-    catalog("SELECT pg_stat_clear_snapshot()").run();
+    see_present_activity();
     catalog("SELECT FROM etl._live_loaders WHERE pid = $1::int").arg(loader).run() > 0
 }
 
@@ -117,21 +117,17 @@ pub struct Transfer {
     id: i64,
     pipeline_id: i64,
     asker: String,
-    pub loader: i32,
+    loader: i32,
     role: u32,
     call: String,
-}
-
-fn new_ids(count: usize) -> Vec<i64> {
-    catalog("SELECT nextval('etl._ids') FROM generate_series(1, $1::int8)").arg(count).values()
 }
 
 impl Transfer {
     /// Nothing is stored before the first question.
     pub fn new(pipeline_id: i64, loader: &Loader, call: &Call) -> Self {
-        let (asker, call) = (catalog("SELECT pg_current_xact_id()::text").value(), serde_json::to_string(call));
-        let (id, call) = (new_ids(1)[0], call.expect("plain data"));
-        Self { id, pipeline_id, asker, loader: loader.pid, role: loader.role, call }
+        let asker = catalog("SELECT pg_current_xact_id()::text").value();
+        let call = serde_json::to_string(call).expect("plain data");
+        Self { id: new_ids(1)[0], pipeline_id, asker, loader: loader.pid, role: loader.role, call }
     }
 
     /// Gives the ids of the questions.

@@ -4,7 +4,7 @@ use etl_fetch::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::catalog;
+use super::{catalog, new_ids};
 use crate::pg;
 
 /// A megabyte.
@@ -46,7 +46,7 @@ pub fn write(
     prints: Option<&[[i64; 2]]>,
 ) {
     let taken_id = prints.map(|prints| {
-        let taken_id: i64 = catalog("SELECT nextval('etl._ids')").value();
+        let taken_id = new_ids(1)[0];
         for (number, piece) in prints.chunks(PRINTS_PER_PIECE).enumerate() {
             let bytes: Vec<_> = piece.as_flattened().iter().flat_map(|number| number.to_le_bytes()).collect();
             let add = catalog("INSERT INTO etl._taken VALUES ($1::int8, $2::int8, $3::int, $4)");

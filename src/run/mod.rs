@@ -19,8 +19,8 @@ use crate::compare::{self, Merge};
 use crate::decode::{self, Feed};
 use crate::history::History;
 use crate::record::{self, Report};
-use crate::source::Fetch;
-use crate::spec::{OnEmpty, Request, Spec};
+use crate::source::{Fetch, Purpose};
+use crate::spec::{OnEmpty, PipelineId, Request, Spec};
 use crate::target::{self, Layout, Table};
 use crate::{catalog, pg, write};
 pub use backfill::backfill;
@@ -69,7 +69,7 @@ pub fn run(spec: &Spec, request: &Request) -> Result<Report> {
     supervise(spec, request, |start| {
         let table = open_target(start.spec)?;
         range::validate(start, table.as_ref())?;
-        let mut fetch = Fetch::new(start, table.as_ref(), false)?;
+        let mut fetch = Fetch::new(start, table.as_ref(), Purpose::Load)?;
         attempts(start, &mut fetch, |run, fetch| steps(run, fetch, table.as_ref()))
     })
 }
@@ -155,10 +155,8 @@ pub fn open_target(spec: &Spec) -> Result<Option<Table>> {
     target::resolve_mode(spec, table.as_ref())?;
     let Some(pipeline) = &spec.pipeline else { return Ok(table) };
     table.iter().try_for_each(Table::require_durable)?;
-    let is_empty = table.as_ref().is_none_or(Table::is_empty);
-    if is_empty && !pipeline.has_target {
-        catalog::pipelines::forget_source(pipeline.id);
-    } else if is_empty && catalog::versions::has_left_rows(pipeline.id) {
+    start_afresh_after_drop(pipeline, table.as_ref());
+    if table.as_ref().is_some_and(Table::is_empty) && catalog::versions::has_left_rows(pipeline.id) {
         let emptied = Fault::BadTarget
             .error(format!("table \"{}\" was emptied, and what it held is not loaded again", spec.target.name));
         pg::warn(
@@ -166,4 +164,11 @@ pub fn open_target(spec: &Spec) -> Result<Option<Table>> {
         );
     }
     Ok(table)
+}
+
+/// A table with rows that has taken the dropped one's place has what was loaded.
+pub fn start_afresh_after_drop(pipeline: &PipelineId, table: Option<&Table>) {
+    if pipeline.has_lost_target && table.is_none_or(Table::is_empty) {
+        catalog::pipelines::forget_source(pipeline.id);
+    }
 }

@@ -7,7 +7,7 @@ use super::{Progress, Retry, Run, Start, as_owner};
 use crate::catalog::targets::Registered;
 use crate::decode::{self, Feed, Offered, Place, Reject, Sink, Wanted, sql_type_of};
 use crate::pg::{self, Codec, Column, Val};
-use crate::source::Fetch;
+use crate::source::{Fetch, Purpose};
 use crate::spec::{OnBadFile, Request, Spec};
 use crate::target::{self, Fit, Table};
 
@@ -20,7 +20,7 @@ pub fn preview(mut spec: Spec) -> Result<Vec<Line>> {
     let start = &Start { spec, request, id: 0, started: Utc::now(), progress: Progress::new(None, 0) };
     let look = || {
         let table = Table::open(&spec.target, false)?;
-        let fetch = Fetch::new(start, table.as_ref(), true)?;
+        let fetch = Fetch::new(start, table.as_ref(), Purpose::Preview)?;
         let (parts, retry) = (fetch.parts(), Retry::default());
         let run = &Run { is_thorough: true, ..Run::new(start, &parts, &retry) };
         let mut feed = fetch

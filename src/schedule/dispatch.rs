@@ -20,7 +20,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// `commit` lets go of the snapshot, which would hold back vacuum and watermarks for as long as the slowest run takes.
 pub fn run_due(commit: &dyn Fn()) -> Result<()> {
-    let (called, caller, most) = (Utc::now(), pg::current_role(), settings::max_scheduled_runs());
+    let (called, caller) = (Utc::now(), pg::current_role());
+    let most = settings::max_scheduled_runs();
     let mut working: HashMap<i64, Detached> = HashMap::new();
     let mut left_alone: HashMap<i64, Instant> = HashMap::new();
     let mut last_busy = Instant::now();

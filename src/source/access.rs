@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use etl_fetch::tokens::TokenCache;
-use etl_fetch::{Access, Connection, Fault, Location, Result};
+use etl_fetch::{Access, Connection, Fault, Location, Result, postgres};
 use serde::Deserialize;
 
 use super::tokens::TokenKey;
@@ -44,11 +44,23 @@ pub fn named(name: &str) -> Result<Connection> {
             Err(Fault::Denied.error(format!("permission denied for connection \"{name}\"")).hint(grant_usage(name)))
         }
         // It may have a password in it.
-        None if name.contains("://") => {
+        None if name.contains("://") || name.contains('=') => {
             Err(Fault::BadArgument.error("connection takes a name, not a URL").hint(MAKE_ONE))
         }
         None => Err(Fault::Unknown.error(format!("connection \"{name}\" does not exist")).hint(MAKE_ONE)),
     }
+}
+
+/// The PostgreSQL server of a connection, as the current role may use it.
+pub fn database(name: &str, timezone: &str) -> Result<postgres::Server> {
+    Ok(postgres::Server {
+        name: name.into(),
+        connection: named(name)?,
+        is_superuser: is_superuser(),
+        timezone: timezone.into(),
+        timeout: settings::network_timeout(),
+        max_row_bytes: settings::limits().row_bytes,
+    })
 }
 
 /// The role that lets its members read any location of this kind.

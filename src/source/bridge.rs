@@ -58,6 +58,11 @@ fn location(source: &Source) -> Result<Option<String>> {
             "They stay with the loader: see its --secrets.",
         ),
         (
+            !matches!(&location, Location::Url(url) if location.is_database() && url.query().is_some()),
+            "the URL of a via_loader database cannot have parameters",
+            "They stay with the loader: see its --secrets.",
+        ),
+        (
             location.is_database() == matches!(source, Source::Query(_)),
             "a query needs a connection to PostgreSQL, and files need any other location",
             "Write a database as postgresql://host:5432/database.",
@@ -73,13 +78,12 @@ pub fn validate(spec: &Spec) -> Result<()> {
 }
 
 fn call(pipeline: &str, source: &Source, timezone: &str) -> Result<Call> {
-    let (timeout, max_row_bytes) = (settings::network_timeout(), settings::limits().row_bytes);
     Ok(Call {
         pipeline: pipeline.into(),
         location: location(source)?,
         timezone: timezone.into(),
-        timeout,
-        max_row_bytes,
+        timeout: settings::network_timeout(),
+        max_row_bytes: settings::limits().row_bytes,
         parallel_downloads: settings::parallel_downloads(),
     })
 }
@@ -148,14 +152,13 @@ impl Bridge {
         if loader.as_ref().is_some_and(|loader| loader.is_own) {
             staging::unwatch(pipeline.id);
         }
-        let (loader, staged) =
-            (loader.filter(|_| !is_blind), staged.map(|staged| staged.questions).unwrap_or_default());
+        let loader = loader.filter(|_| !is_blind);
+        let staged = staged.map(|staged| staged.questions).unwrap_or_default();
         Ok(Some(Self { pipeline_id: pipeline.id, call, loader, transfer: OnceCell::new(), staged, time }))
     }
 
     pub fn ask_one(&self, question: Question) -> Result<Received> {
-        let mut received = self.ask(&[question], &|_, _| {})?;
-        Ok(received.remove(0))
+        Ok(self.ask(&[question], &|_, _| {})?.remove(0))
     }
 
     /// `progress` is told of each piece: which question it answers, and its size.

@@ -15,9 +15,8 @@ use etl_fetch::{Error, Result};
 
 use crate::decode::Feed;
 use crate::run::{Run, Start};
-use crate::spec::Source;
+use crate::spec::{Source, Spec, require};
 use crate::target::Table;
-pub use files::NameFormat;
 
 /// A file of a run, or the whole result of a query. Later parts are newer.
 #[derive(Clone, Default)]
@@ -49,23 +48,44 @@ impl Deref for PartList {
     }
 }
 
+/// What can be known without looking at the source, the current role's right to it included.
+pub fn validate(spec: &Spec) -> Result<()> {
+    if spec.source.is_via_loader() {
+        bridge::validate(spec)?;
+    }
+    match &spec.source {
+        // A load finds all that out at once, and in a run that is logged.
+        Source::Files(_) if spec.pipeline.is_none() => Ok(()),
+        Source::Files(source) => files::validate(source),
+        Source::Query(source) => query::validate(spec, source),
+        Source::Api(api) => query::validate_api(spec, api),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Load,
+    /// A source with nothing new gives the newest that it has.
+    Preview,
+}
+
 pub enum Fetch {
     Files(Box<files::FileFetch>),
     Query(Box<query::QueryFetch>),
 }
 
 impl Fetch {
-    /// For a preview, a source with nothing new gives the newest that it has.
-    pub fn new(start: &Start, target: Option<&Table>, is_preview: bool) -> Result<Fetch> {
-        match &start.spec.source {
-            Source::Files(source) => {
-                files::FileFetch::new(start, source, target, is_preview).map(|files| Fetch::Files(files.into()))
-            }
-            other => {
-                let source = other.query().expect("not files");
-                query::QueryFetch::new(start, &source, target, is_preview).map(|query| Fetch::Query(query.into()))
-            }
-        }
+    pub fn new(start: &Start, target: Option<&Table>, purpose: Purpose) -> Result<Fetch> {
+        require(&[(
+            !start.spec.options.needs_snapshot() || !start.request.is_ranged(),
+            "a range is no complete snapshot, which deleting what is missing needs",
+            "Leave the range out, or use mode => 'replace_partitions'.",
+        )])?;
+        Ok(match &start.spec.source {
+            Source::Files(source) => Fetch::Files(files::FileFetch::new(start, source, target, purpose)?.into()),
+            Source::Query(source) => Fetch::Query(query::QueryFetch::new(start, source, target, purpose)?.into()),
+            Source::Api(api) => Fetch::Query(query::QueryFetch::new(start, &api.as_query(), target, purpose)?.into()),
+        })
     }
 
     pub fn parts(&self) -> PartList {

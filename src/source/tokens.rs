@@ -24,7 +24,9 @@ pub struct TokenKey {
 
 impl Keeper for TokenKey {
     fn in_turn(&self, renew: Renew, cancel: &Cancel) -> Result<Tokens> {
-        let (key, (give_kept, kept), (give_new, new)) = (self.clone(), channel(), channel());
+        let (give_kept, kept) = channel();
+        let (give_new, new) = channel();
+        let key = self.clone();
         pg::leave_to_backend(move || key.take_turn(&give_kept, &new));
         let hear = || loop {
             match kept.recv_timeout(SLICE) {

@@ -28,12 +28,14 @@ pub struct Spec {
     pub learned: Learned,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default, Deserialize)]
 pub struct PipelineId {
     pub id: i64,
     pub name: String,
     /// False before the target exists, and after it was dropped.
     pub has_target: bool,
+    /// Whether what it remembers of its source is about a table that is gone.
+    pub has_lost_target: bool,
 }
 
 impl Spec {

@@ -113,6 +113,11 @@ impl Options {
             .any(|stamp| match_key(stamp) == match_key(name))
     }
 
+    /// Whether stored rows go because the source as a whole does not have them.
+    pub fn needs_snapshot(&self) -> bool {
+        self.mode == Some(Mode::Replace) || self.on_missing == OnMissing::Delete
+    }
+
     /// Looks at the options alone. What depends on the target is in `target::resolve_mode`.
     pub fn validate(&mut self) -> Result<()> {
         self.timezone = zone_name(&self.timezone)?.into();

@@ -5,7 +5,8 @@ use etl_fetch::{Fault, Location, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Api, choices, require};
-use crate::source::{NameFormat, upload};
+use crate::source::files::NameFormat;
+use crate::source::upload;
 
 choices! {
     Import { Incremental, All, Once }

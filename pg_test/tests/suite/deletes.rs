@@ -70,6 +70,14 @@ fn max_delete_guards_tables_of_100_rows_or_more() {
 }
 
 #[test]
+fn max_delete_says_so_where_nothing_deletes() {
+    let s = Story::file(KEYED, "max_delete => 0.1");
+    s.noticed("on_missing");
+    s.run("SELECT etl.alter_pipeline('p', on_missing => 'delete')");
+    assert!(s.notices().is_empty());
+}
+
+#[test]
 fn max_delete_also_guards_soft_deletes() {
     let s = Story::file(NO_TABLE, "key => '{id}', on_missing => 'delete', soft_delete => 'deleted_at'");
     s.put(plain(200, &[])).reload();

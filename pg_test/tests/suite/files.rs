@@ -58,6 +58,35 @@ fn a_file_that_was_only_touched_or_renamed_is_not_new() {
 }
 
 #[test]
+fn the_same_bytes_after_another_file_are_a_new_delivery_also_within_one_run() {
+    let s = Story::folder(KEYED, "", "");
+    s.add("a.csv", "id,v\n1,open\n").reload();
+    s.folder.remove("a.csv");
+    s.add("b.csv", "id,v\n1,closed\n").add("c.csv", "id,v\n1,open\n").reload();
+    assert_eq!(s.t(), ["1|open"]);
+}
+
+/// As in a bucket, where a move is a copy.
+#[test]
+fn files_that_are_moved_and_get_new_times_leave_the_newest_values() {
+    let s = Story::folder(KEYED, "", "");
+    s.add("a.csv", "id,v\n1,old\n").add("b.csv", "id,v\n1,new\n").reload();
+    ["a.csv", "b.csv"].into_iter().for_each(|name| s.folder.remove(name));
+    s.add("done/a.csv", "id,v\n1,old\n").add("done/b.csv", "id,v\n1,new\n").reload();
+    assert_eq!((s.t(), s.reload()), (vec!["1|new".into()], "skipped".into()));
+}
+
+#[test]
+fn a_rename_does_not_make_a_file_the_last_that_was_loaded() {
+    let s = Story::folder(KEYED, "", "");
+    s.add("a.csv", "id,v\n1,open\n").add("b.csv", "id,v\n1,closed\n").reload();
+    s.folder.rename("a.csv", "done.csv");
+    assert_eq!(s.reload(), "skipped");
+    s.folder.remove("done.csv");
+    assert_eq!(s.add("c.csv", "id,v\n1,open\n").reload(), "1 updated");
+}
+
+#[test]
 fn a_rewrite_with_the_same_size_and_time_is_noticed() {
     let s = Story::file(KEYED, "");
     for v in ["a", "b", "a"] {
@@ -262,6 +291,51 @@ fn with_a_file_column_a_corrected_file_replaces_its_earlier_rows() {
     s.add("a.csv", "id,v\n1,wrong\n2,right\n").add("b.csv", "id,v\n3,other\n").reload();
     s.add("a.csv", "id,v\n2,right\n4,mended\n").reload();
     assert_eq!(s.t(), ["2|right|a.csv", "3|other|b.csv", "4|mended|a.csv"]);
+}
+
+#[test]
+fn a_corrected_file_replaces_the_rows_that_it_gave_under_each_of_its_names() {
+    let s = Story::folder(NO_TABLE, "", "file_column => 'source'");
+    s.add("a.csv", "id\n1\n").reload();
+    for (from, to, grown) in [("a.csv", "b.csv", "id\n1\n2\n"), ("b.csv", "c.csv", "id\n1\n2\n3\n")] {
+        s.folder.rename(from, to);
+        assert_eq!([s.reload(), s.add(to, grown).reload()], ["skipped", "1 inserted"]);
+    }
+    s.add("c.csv", "id\n2\n3\n4\n").reload();
+    assert_eq!(s.t(), ["2|c.csv", "3|c.csv", "4|c.csv"]);
+}
+
+#[test]
+fn a_corrected_file_does_not_replace_the_rows_of_another_that_had_its_name() {
+    for corrected in ["today.csv", "monday.csv"] {
+        let s = Story::folder(NO_TABLE, "", "file_column => 'source'");
+        s.add("today.csv", "id\n1\n").reload();
+        s.folder.rename("today.csv", "monday.csv");
+        assert_eq!(s.add("today.csv", "id\n2\n").reload(), "1 inserted");
+        s.add(corrected, "id\n3\n").fails().is("ET302").says(&["today.csv", "monday.csv", "etl.forget_file"]);
+        s.run("SELECT etl.forget_file(pipeline, path) FROM etl.loaded_files");
+        s.reload();
+        assert_eq!(ids(&s), if corrected == "today.csv" { "1 3" } else { "2 3" });
+    }
+}
+
+#[test]
+fn a_file_stays_skipped_while_the_target_is_yet_to_be_made() {
+    let s = Story::folder(NO_TABLE, "", "");
+    s.add("a.csv", row(1)).add("b.csv", row(2));
+    for _ in 0..2 {
+        s.run("SELECT etl.skip_file('p', 'b.csv')");
+        assert_eq!((s.reload(), ids(&s)), ("1 inserted".into(), "1".into()));
+        s.run("DROP TABLE t");
+    }
+}
+
+#[test]
+fn a_file_ages_from_its_arrival_while_the_target_is_yet_to_be_made() {
+    let s = Story::folder(NO_TABLE, "based_on => 'arrival', min_age => '1 millisecond'", "");
+    assert_eq!(s.add("a.csv", row(1)).reload(), "skipped");
+    s.run("SELECT pg_sleep(0.002)");
+    assert_eq!(s.reload(), "1 inserted");
 }
 
 /// Adds rows to the file at `path` until `attempt` fails, and returns that failure.

@@ -350,6 +350,17 @@ fn a_query_runs_only_where_it_is_allowed_and_cannot_write_there() {
 }
 
 #[test]
+fn a_password_in_the_connection_of_a_query_is_refused_and_not_shown() {
+    let s = Story::new("");
+    for connection in
+        ["postgresql://me:hunter2@127.0.0.1/db", "postgresql://127.0.0.1/db?password=hunter2", "password=hunter2"]
+    {
+        let source = format!("etl.query('SELECT 1 AS id', connection => '{connection}', via_loader => true)");
+        s.error(Story::create(&source, BY_ID)).is("22023").hides("hunter2");
+    }
+}
+
+#[test]
 fn whatever_happens_to_a_folder_the_bridge_loads_what_the_server_itself_would() {
     let mut random = Rng::with_seed(7);
     for (files, options) in [("batch_size => 2", "file_column => 'file'"), ("pick => 'newest'", BY_ID)] {

@@ -176,6 +176,18 @@ fn a_pipeline_starts_afresh_if_its_target_was_dropped() {
 }
 
 #[test]
+fn a_pipeline_that_is_altered_after_the_drop_of_its_target_still_starts_afresh() {
+    let s = Story::file(KEYED, BY_ID);
+    s.put("id,v\n1,a\n").reload();
+    for remade in [KEYED, NO_TABLE] {
+        s.run(format!("DROP TABLE t; {remade}; SELECT etl.alter_pipeline('p', max_rejects => 1)"));
+        assert_eq!((s.reload(), s.t()), ("1 inserted".into(), vec!["1|a".into()]));
+    }
+    s.run("SELECT etl.alter_pipeline('p', target => 'other')");
+    assert_eq!((s.reload(), s.table("other")), ("1 inserted".into(), vec!["1|a".into()]));
+}
+
+#[test]
 fn a_pipeline_warns_if_its_target_was_emptied() {
     let s = Story::file(KEYED, "");
     s.put("id,v\n1,a\n").reload();

@@ -210,6 +210,17 @@ at_both_sites! {
         }
     }
 
+    fn a_watermark_that_is_set_before_the_target_is_made_holds(site) {
+        let s = Sync::new(site, SERIAL, BY_SERIAL, APPEND);
+        s.insert("(1), (2), (3)");
+        for (first, ids) in [(3, "3"), (2, "2 3")] {
+            s.run(format!("SELECT etl.set_watermark('p', {first})"));
+            s.sync();
+            assert_eq!(s.ids(), ids);
+            s.run("DROP TABLE t");
+        }
+    }
+
     fn an_altered_query_keeps_the_watermark_and_says_so(site) {
         let s = Sync::at(site, STAMPED);
         s.pipeline(&s.query("SELECT * FROM s WHERE id > 1", EXACT), BY_ID);

@@ -16,8 +16,7 @@ pub fn list(start: &Start, source: &Files) -> Result<Listing> {
         return Err(garbled());
     };
     require_time(source, has_created_time)?;
-    let found = |entry| Found { entry, time: start.started, hash: None, copy: None };
-    let listing = Listing::of(files.into_iter().map(found).collect());
+    let listing = Listing::of(files.into_iter().map(|entry| Found::new(entry, start.started)).collect());
     Ok(Listing { is_folder, time: Some(bridge.time), bridge: Some(bridge), ..listing })
 }
 
@@ -36,10 +35,7 @@ pub fn download(
     let received = bridge.ask(&questions, &|at, bytes| start.progress.read(at as u32, bytes, 0))?;
     for ((at, unless), Received { answer, file, .. }) in wanted.into_iter().zip(received) {
         match answer {
-            Answer::Opened(opened) => {
-                let copy = file.unwrap_or_else(TempFile::new);
-                (files[at].entry, files[at].copy) = (Entry { size: Some(copy.len()), ..opened }, Some(copy.into()));
-            }
+            Answer::Opened(opened) => files[at].set_copy(opened, file.unwrap_or_else(TempFile::new).into()),
             Answer::Unchanged if unless.is_some() => {}
             _ => return Err(garbled()),
         }

@@ -47,15 +47,12 @@ impl Parts for FileParts {
         let (name, file) = &self.files[part as usize];
         let how = Decoding { name, format: self.format.as_ref(), limits: self.limits, expected: &self.expected };
         let summary = file.read(|opened| {
-            let (mut input, mut rows, mut last_line) = (Hashing::new(opened, cancel), 0, 0);
+            let mut input = Hashing::new(opened, cancel);
+            let (mut rows, mut last_line) = (0, 0);
             format::decode(&mut input, &how, &mut |batch| {
                 rows += (batch.rows() + batch.bad.len()) as u64;
-                last_line = batch
-                    .lines
-                    .last()
-                    .into_iter()
-                    .chain(batch.bad.last().map(|bad| &bad.line))
-                    .fold(last_line, |a, b| a.max(*b));
+                let last_bad = batch.bad.last().map_or(0, |bad| bad.line);
+                last_line = last_line.max(batch.lines.last().copied().unwrap_or(0)).max(last_bad);
                 emit(batch)
             })?;
             let hash = input.hash_up_to(u64::MAX).map_err(|error| file.unreadable(&error))?;

@@ -29,7 +29,8 @@ pub fn keep<'a>(pipeline_id: i64, files: impl Iterator<Item = (&'a Found, &'a Lo
 }
 
 pub fn restore(pipeline_id: Option<i64>) -> Result<Option<Listing>> {
-    let (Some(pipeline_id), mut files) = (pipeline_id, Vec::new()) else { return Ok(None) };
+    let Some(pipeline_id) = pipeline_id else { return Ok(None) };
+    let mut files = Vec::new();
     kept::each(pipeline_id, |piece| {
         if piece.part as usize == files.len() {
             files.push((piece.name.to_owned(), piece.time, TempFile::new()));

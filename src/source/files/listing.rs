@@ -1,5 +1,6 @@
 //! The files at a location, each with its time, and their bytes on demand.
 
+use std::cell::LazyCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use chrono::{DateTime, NaiveDateTime, TimeZone, Utc};
 use etl_fetch::store::{self, Entry, LocalFile, Store};
 use etl_fetch::{Fault, Location, Result};
 
+use super::novelty::Novelty;
 use super::{NameFormat, bridged, content};
 use crate::catalog::ledger::Ledger;
 use crate::pg::{self, TempFile, Worker};
@@ -21,6 +23,7 @@ pub struct Found {
     pub entry: Entry,
     /// By `based_on`.
     pub time: DateTime<Utc>,
+    pub novelty: Novelty,
     pub hash: Option<String>,
     /// Of a file that cannot be read where it is.
     pub copy: Option<Rc<TempFile>>,
@@ -61,13 +64,32 @@ pub fn require_time(source: &Files, has_created_time: bool) -> Result<()> {
 }
 
 impl Found {
+    pub fn new(entry: Entry, time: DateTime<Utc>) -> Self {
+        Self { entry, time, novelty: Novelty::Loaded, hash: None, copy: None }
+    }
+
     pub fn copied(path: &str, time: DateTime<Utc>, copy: Rc<TempFile>) -> Self {
         let entry = Entry { path: path.into(), size: Some(copy.len()), modified: Some(time), ..Entry::default() };
-        Self { entry, time, hash: None, copy: Some(copy) }
+        Self { copy: Some(copy), ..Self::new(entry, time) }
+    }
+
+    /// `entry` is what the store said of the file when it was opened.
+    pub fn set_copy(&mut self, entry: Entry, copy: Rc<TempFile>) {
+        self.entry = Entry { size: Some(copy.len()), ..entry };
+        self.copy = Some(copy);
     }
 
     pub fn modified(&self) -> DateTime<Utc> {
         self.entry.modified.unwrap_or(self.time)
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.novelty == Novelty::Pending
+    }
+
+    /// Files are applied in this order.
+    pub fn order(&self) -> (DateTime<Utc>, &str) {
+        (self.time, &self.entry.path)
     }
 }
 
@@ -85,12 +107,8 @@ impl Listing {
                 let store = open_store(source)?;
                 let theirs = store.clone();
                 let listed = pg::offload(move |cancel| theirs.list(cancel))?;
-                let found = |entry| Found { entry, time: start.started, hash: None, copy: None };
-                Self {
-                    store: Some(store),
-                    is_folder: listed.is_folder,
-                    ..Self::of(listed.entries.into_iter().map(found).collect())
-                }
+                let files = listed.entries.into_iter().map(|entry| Found::new(entry, start.started)).collect();
+                Self { store: Some(store), is_folder: listed.is_folder, ..Self::of(files) }
             }
         };
         if let Some(pattern) = source.pattern()? {
@@ -111,28 +129,24 @@ impl Listing {
         Ok(listing)
     }
 
+    /// Where in `files` those are that meet `condition`.
+    pub fn indexes_of(&self, condition: impl Fn(&Found) -> bool) -> Vec<usize> {
+        (0..self.files.len()).filter(|&at| condition(&self.files[at])).collect()
+    }
+
     fn set_times(&mut self, start: &Start, source: &Files, ledger: &Ledger) -> Result<()> {
-        let format =
-            (source.based_on == BasedOn::Name).then(|| NameFormat::new(source.name_format.as_deref())).transpose()?;
+        let format = LazyCell::new(|| NameFormat::new(source.name_format.as_deref()).expect("validated"));
         for Found { entry, time, .. } in &mut self.files {
-            let history = ledger.get(&entry.path);
-            let known =
-                || history.into_iter().flat_map(|history| history.seen.as_deref().into_iter().chain(&history.last));
-            *time = match (&format, source.based_on) {
-                (Some(format), _) => in_zone(
-                    start,
-                    format.time_in(&entry.path).ok_or_else(|| {
-                        Fault::BadFile
-                            .error(format!("the name of file \"{}\" has no date as {}", entry.path, format.text))
-                            .hint("Correct name_format, or leave such files out with pattern.")
-                    })?,
-                ),
-                (_, BasedOn::Arrival) => known()
-                    .find(|known| known.tag == entry.tag && known.size == entry.size)
-                    .map_or(start.started, |known| known.file_time),
-                (_, BasedOn::Created) => entry.created.unwrap_or(start.started),
-                _ => entry.modified.unwrap_or(start.started),
+            let known = match source.based_on {
+                BasedOn::Modified => entry.modified,
+                BasedOn::Created => entry.created,
+                BasedOn::Name => Some(in_zone(start, format.time_in(&entry.path)?)),
+                BasedOn::Arrival => ledger.get(&entry.path).and_then(|history| {
+                    let mut known = history.seen.as_deref().into_iter().chain(&history.last);
+                    known.find(|known| known.tag == entry.tag && known.size == entry.size).map(|known| known.file_time)
+                }),
             };
+            *time = known.unwrap_or(start.started);
         }
         Ok(())
     }
@@ -147,7 +161,7 @@ impl Listing {
         }
         let Some(store) = self.store.clone().filter(|_| !wanted.is_empty()) else { return Ok(()) };
         let jobs: Vec<_> = wanted.into_iter().map(|(at, unless)| (at, self.files[at].entry.clone(), unless)).collect();
-        let (width, mut opened) = (store.width().min(settings::parallel_downloads()), 0);
+        let width = store.width().min(settings::parallel_downloads());
         let worker = Worker::start(16, move |hand_over, cancel| {
             store::in_parallel(width, jobs, cancel, |(at, entry, unless), cancel| {
                 let Some(download) = store.open(&entry, unless.as_deref(), cancel)? else { return Ok(()) };
@@ -155,12 +169,12 @@ impl Listing {
                 download.copy_to(&mut |bytes| hand_over(Piece::Bytes(at, bytes.to_vec())))
             })
         })?;
+        let mut opened = 0;
         while let Some(piece) = worker.next()? {
             match piece {
                 Piece::Opened(at, entry) => {
                     opened += 1;
-                    (self.files[at].entry, self.files[at].copy) =
-                        (Entry { size: Some(0), ..entry }, Some(TempFile::new().into()))
+                    self.files[at].set_copy(entry, TempFile::new().into());
                 }
                 Piece::Bytes(at, bytes) => {
                     let Found { entry, copy, .. } = &mut self.files[at];

@@ -2,31 +2,32 @@
 
 mod bridged;
 mod content;
+mod earlier;
 mod kept;
 mod listing;
 mod name_format;
 mod novelty;
+mod parsed;
 mod select;
 mod shelf;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use etl_fetch::format::grows_by_lines;
 use etl_fetch::names::snake_case;
 use etl_fetch::store::LocalFile;
 use etl_fetch::{Error, Fault, Result};
+use indexmap::IndexSet;
 
-use super::{Part, PartList};
+use super::{Part, PartList, Purpose, upload};
 use crate::catalog::ledger::{self, Entry, Ledger, Status};
 use crate::decode::{CellFeed, Feed, Namer};
 use crate::run::{Run, Start};
-use crate::spec::{BasedOn, Files, Import, Mode, OnEmpty, Trigger, require};
+use crate::spec::{BasedOn, Files, Import, Mode, OnEmpty, Spec, Trigger, require};
 use crate::target::{Table, resolve_mode};
 use crate::{pg, rejects, settings};
-use content::FileParts;
-pub use listing::open_store;
+use content::{FileParts, Summary};
 use listing::{Found, Listing};
 pub use name_format::NameFormat;
 use novelty::Novelty;
@@ -36,7 +37,6 @@ pub struct FileFetch {
     source: Files,
     mode: Mode,
     listing: Listing,
-    novelties: Vec<Novelty>,
     taken: Vec<Taken>,
     /// Whether the files are the kept copy of an earlier fetch.
     is_reused: bool,
@@ -51,152 +51,104 @@ struct Taken {
     at: usize,
     part: Part,
     file: LocalFile,
+    /// The paths under which its rows were loaded, if earlier ones stay.
+    loaded_as: Vec<String>,
 }
 
+/// For the ledger.
 fn entry(start: &Start, file: &Found, status: Status) -> Entry {
-    let (path, tag, hash) = (file.entry.path.clone(), file.entry.tag.clone(), file.hash.clone());
     Entry {
         run_id: Some(start.id),
-        path,
+        path: file.entry.path.clone(),
         status,
         size: file.entry.size,
         file_time: file.time,
         modified: file.modified(),
-        tag,
-        hash,
+        tag: file.entry.tag.clone(),
+        hash: file.hash.clone(),
         ..Entry::default()
     }
 }
 
+/// The columns by which a format can tell a header from a row.
+fn expected_columns(Spec { options, learned, .. }: &Spec, target: Option<&Table>) -> Vec<String> {
+    let namer = Namer::new(options);
+    let names: Vec<_> = if options.transform.is_some() {
+        learned.incoming.iter().map(|column| &column.name).chain(namer.declared_sources()).collect()
+    } else {
+        let stored = target.iter().flat_map(|table| &table.columns).map(|stored| &stored.column.name);
+        let stored = stored.filter(|name| !options.is_stamp(name));
+        stored.chain(namer.declared_sources()).chain(options.key.iter().flatten()).collect()
+    };
+    names.into_iter().map(|name| snake_case(name)).collect::<IndexSet<_>>().into_iter().collect()
+}
+
 impl FileFetch {
-    pub fn new(start: &Start, source: &Files, target: Option<&Table>, is_preview: bool) -> Result<Self> {
-        let (spec, mode) = (start.spec, resolve_mode(start.spec, target)?.0);
-        let (shelf, restore) = (start.request.shelf.as_ref(), || kept::restore(spec.pipeline_id()));
-        shelf.inspect(|shelf| shelf.begin_window(spec));
-        let reused = || {
-            shelf
-                .map_or_else(restore, |shelf| shelf.kept(restore))
-                .map(|kept| kept.map(|listing| Self::reuse(start, source, mode, listing)))
-        };
+    pub fn new(start: &Start, source: &Files, target: Option<&Table>, purpose: Purpose) -> Result<Self> {
+        let (spec, request) = (start.spec, start.request);
+        let (mode, _) = resolve_mode(spec, target)?;
+        request.shelf.iter().for_each(|shelf| shelf.begin_window(spec));
         if source.import == Import::Once
-            && let Some(fetch) = reused()?
+            && let Some(fetch) = Self::reuse(start, source, mode)?
         {
-            return fetch;
+            return Ok(fetch);
         }
         let mut ledger = ledger::read(spec.pipeline_id());
         let mut listing = Listing::new(start, source, &ledger)?;
         require(&[(
-            start.request.trigger != Trigger::Backfill || listing.is_folder || mode == Mode::ReplacePartitions,
+            request.trigger != Trigger::Backfill || listing.is_folder || mode == Mode::ReplacePartitions,
             "in this mode a window selects files by their time, and the source is a single file",
             "To select its rows, set mode => 'replace_partitions', and partition_by to their date. etl.reload loads it whole.",
         )])?;
-        let (novelties, mut notes) =
-            novelty::classify(start, &mut listing, &mut ledger, source.based_on, mode == Mode::Append)?;
-        let mut chosen = select::select(start, source, &listing, &novelties, &ledger, mode)?;
-        if chosen.is_empty() && is_preview {
-            chosen
-                .extend((0..novelties.len()).max_by_key(|&at| (listing.files[at].time, &listing.files[at].entry.path)));
+        let mut notes = novelty::classify(start, &mut listing, &mut ledger, source.based_on, mode)?;
+        let mut chosen = select::select(start, source, &listing, &ledger, mode)?;
+        if chosen.is_empty() && purpose == Purpose::Preview {
+            chosen.extend((0..listing.files.len()).max_by_key(|&at| listing.files[at].order()));
         } else if chosen.is_empty()
             && spec.options.on_empty == OnEmpty::Reuse
-            && !start.request.is_ranged()
-            && let Some(fetch) = reused()?
+            && !request.is_ranged()
+            && let Some(fetch) = Self::reuse(start, source, mode)?
         {
-            return fetch.map(|fetch| Self { notes, ..fetch });
+            return Ok(Self { notes, ..fetch });
         }
         if source.based_on == BasedOn::Arrival {
-            let is_first_seen =
-                |at: &usize| novelties[*at] == Novelty::Pending && listing.files[*at].time == start.started;
-            notes.extend(
-                (0..novelties.len()).filter(is_first_seen).map(|at| entry(start, &listing.files[at], Status::Seen)),
-            );
+            let first_seen = listing.files.iter().filter(|file| file.is_pending() && file.time == start.started);
+            notes.extend(first_seen.map(|file| entry(start, file, Status::Seen)));
         }
-        let mut fetch = Self { novelties, notes, ..Self::empty(source, mode, listing) };
+        let mut fetch = Self { notes, ..Self::empty(source, mode, listing) };
         fetch.take(start, &chosen, false)?;
-        shelf.inspect(|shelf| shelf.keep_copies(&fetch.listing));
-        if source.import == Import::Incremental && !is_preview {
-            fetch.consult_ledger(start, &ledger)?;
+        request.shelf.iter().for_each(|shelf| shelf.keep_copies(&fetch.listing));
+        if source.import == Import::Incremental && purpose == Purpose::Load {
+            fetch.consult(start, &ledger)?;
         }
         Ok(fetch)
     }
 
     fn empty(source: &Files, mode: Mode, listing: Listing) -> Self {
-        let (novelties, lost, read) = (vec![Novelty::Loaded; listing.files.len()], BTreeSet::new(), RefCell::default());
-        Self {
-            source: source.clone(),
-            mode,
-            listing,
-            novelties,
-            taken: Vec::new(),
-            is_reused: false,
-            notes: Vec::new(),
-            lost,
-            read,
-        }
+        let (taken, notes, lost, read) = Default::default();
+        Self { source: source.clone(), mode, listing, taken, is_reused: false, notes, lost, read }
     }
 
-    fn reuse(start: &Start, source: &Files, mode: Mode, listing: Listing) -> Result<Self> {
+    /// `None` if no copy of an earlier fetch is kept.
+    fn reuse(start: &Start, source: &Files, mode: Mode) -> Result<Option<Self>> {
+        let restore = || kept::restore(start.spec.pipeline_id());
+        let kept = start.request.shelf.as_ref().map_or_else(restore, |shelf| shelf.kept(restore))?;
+        let Some(listing) = kept else { return Ok(None) };
+        let (based_on, name_format) = (source.based_on, source.name_format.clone());
+        let all = Files { based_on, name_format, import: Import::All, ..Files::default() };
+        let chosen = select::select(start, &all, &listing, &Ledger::new(), mode)?;
         let mut fetch = Self { is_reused: true, ..Self::empty(source, mode, listing) };
-        let all = Files {
-            based_on: source.based_on,
-            name_format: source.name_format.clone(),
-            import: Import::All,
-            ..Files::default()
-        };
-        let chosen = select::select(start, &all, &fetch.listing, &fetch.novelties, &Ledger::new(), mode)?;
-        fetch.take(start, &chosen, false).map(|()| fetch)
+        fetch.take(start, &chosen, false)?;
+        Ok(Some(fetch))
     }
 
     fn take(&mut self, start: &Start, chosen: &[usize], is_context: bool) -> Result<()> {
         for (&at, file) in chosen.iter().zip(self.listing.readable(start, chosen)?) {
             let found = &self.listing.files[at];
-            self.taken.push(Taken {
-                at,
-                file,
-                part: Part { name: found.entry.path.clone(), time: found.time, is_context, ..Part::default() },
-            });
+            let part = Part { name: found.entry.path.clone(), time: found.time, is_context, ..Part::default() };
+            self.taken.push(Taken { at, file, part, loaded_as: Vec::new() });
         }
-        self.taken.sort_by(|a, b| (a.part.time, &a.part.name).cmp(&(b.part.time, &b.part.name)));
-        Ok(())
-    }
-
-    /// What earlier loads mean for each file that is taken.
-    fn consult_ledger(&mut self, start: &Start, ledger: &Ledger) -> Result<()> {
-        let paths: HashSet<_> = self.taken.iter().map(|taken| taken.part.name.clone()).collect();
-        let others = ledger
-            .values()
-            .filter_map(|history| history.load())
-            .filter(|load| !paths.contains(&load.path) && load.rows != Some(0));
-        let newest =
-            others.max_by_key(|load| (load.file_time, &load.path)).filter(|_| self.mode != Mode::ReplacePartitions);
-        for Taken { at, part, file } in &mut self.taken {
-            part.late_after = newest
-                .filter(|load| (load.file_time, &load.path) > (part.time, &part.name))
-                .map(|load| load.path.clone());
-            let Some(history) = ledger.get(&part.name) else { continue };
-            let forgotten = history.last.as_ref().filter(|last| last.status == Status::Forgotten);
-            let Some(earlier) = history.load().filter(|load| load.rows != Some(0)).or(forgotten) else { continue };
-            if self.mode == Mode::Append && forgotten.is_none() {
-                let (name, file, size, hash) = (
-                    self.listing.files[*at].entry.name(),
-                    file.clone(),
-                    earlier.size.unwrap_or(0),
-                    earlier.hash.clone().unwrap_or_default(),
-                );
-                if grows_by_lines(&name, self.source.format.as_ref())
-                    && pg::offload(move |cancel| content::has_grown_from(&file, size, &hash, cancel))?
-                {
-                    part.skipped_lines = earlier.last_line.unwrap_or(0);
-                    continue;
-                } else if start.spec.options.file_column.is_none() {
-                    start.request.guard(
-                        format!("file \"{}\" was rewritten, and appending it would add its rows a second time", part.name),
-                        format!("Run {} appended {} rows of it, and it has not merely gained lines.", earlier.run_id.unwrap_or(0), earlier.rows.unwrap_or(0)),
-                        "undo that run, or pass the file over with etl.skip_file. With a file_column, a file replaces its earlier rows",
-                    )?;
-                }
-            }
-            part.replaces = [Some(part.name.clone()), earlier.loaded_as.clone()].into_iter().flatten().collect();
-        }
+        self.taken.sort_by_key(|taken| self.listing.files[taken.at].order());
         Ok(())
     }
 
@@ -211,35 +163,13 @@ impl FileFetch {
         {
             return None;
         }
-        let (spec, files) = (run.spec, &self.listing.files);
-        let mut expected: Vec<_> = match (&spec.options.transform, target) {
-            (None, Some(table)) => table
-                .columns
-                .iter()
-                .map(|stored| &stored.column.name)
-                .filter(|name| !spec.options.is_stamp(name))
-                .cloned()
-                .collect(),
-            (None, None) => Vec::new(),
-            (Some(_), _) => spec.learned.incoming.iter().map(|column| column.name.clone()).collect(),
-        };
-        expected.extend(
-            Namer::new(&spec.options)
-                .declared_sources()
-                .chain(spec.options.key.iter().flatten().filter(|_| spec.options.transform.is_none()))
-                .cloned(),
-        );
+        let files = &self.listing.files;
         let parts = Arc::new(FileParts {
             files: self.taken.iter().map(|taken| (files[taken.at].entry.name(), taken.file.clone())).collect(),
             bytes: self.taken.iter().filter_map(|taken| files[taken.at].entry.size).sum(),
             format: self.source.format.clone(),
             limits: settings::limits(),
-            expected: expected
-                .iter()
-                .map(|name| snake_case(name))
-                .collect::<indexmap::IndexSet<_>>()
-                .into_iter()
-                .collect(),
+            expected: expected_columns(run.spec, target),
             summaries: Mutex::new(vec![None; self.taken.len()]),
         });
         self.read.replace(Some(parts.clone()));
@@ -264,16 +194,15 @@ impl FileFetch {
                 return Err(Error { hint: select::held_back("", "").hint, ..error });
             }
             self.listing.hash(start, &[at])?;
-            let (file, reason) = (&self.listing.files[at], pg::storable(&rejects::reason(&error)).into_owned());
-            self.notes.push(Entry { error: Some(reason), ..entry(start, file, Status::SetAside) });
+            let error = Some(pg::storable(&rejects::reason(&error)).into_owned());
+            self.notes.push(Entry { error, ..entry(start, &self.listing.files[at], Status::SetAside) });
         }
         Ok(())
     }
 
     pub fn add_context(&mut self, start: &Start, paths: BTreeSet<String>) -> Result<()> {
-        let is_usable =
-            |at: &usize| paths.contains(&self.listing.files[*at].entry.path) && self.novelties[*at] == Novelty::Loaded;
-        let usable: Vec<_> = (0..self.novelties.len()).filter(is_usable).collect();
+        let usable =
+            self.listing.indexes_of(|file| paths.contains(&file.entry.path) && file.novelty == Novelty::Loaded);
         for lost in paths.iter().filter(|path| !usable.iter().any(|&at| self.listing.files[at].entry.path == **path)) {
             start.request.guard(
                 format!("cannot combine a partition again without file \"{lost}\", so its rows would be lost"),
@@ -295,19 +224,19 @@ impl FileFetch {
         // A file counts as loaded only once all of it has been applied.
         if let Some(read) = self.read.borrow().as_ref().filter(|_| !run.is_partial.get()) {
             let summaries = read.summaries.lock().expect("held only to read or assign");
-            for (taken, summary) in
-                self.taken.iter().zip(&*summaries).filter(|(taken, _)| self.novelties[taken.at] == Novelty::Pending)
-            {
-                let summary = summary.clone().expect("every file was read to its end");
-                let (hash, size, rows, last_line) =
-                    (Some(summary.hash), Some(summary.size), Some(summary.rows), Some(summary.last_line));
-                entries.push(Entry {
-                    hash,
-                    size,
-                    rows,
-                    last_line,
-                    ..entry(run, &self.listing.files[taken.at], Status::Loaded)
-                });
+            for (taken, summary) in self.taken.iter().zip(&*summaries) {
+                let file = &self.listing.files[taken.at];
+                if file.is_pending() {
+                    let Summary { hash, size, rows, last_line } = summary.clone().expect("it was read to its end");
+                    entries.push(Entry {
+                        hash: Some(hash),
+                        size: Some(size),
+                        rows: Some(rows),
+                        last_line: Some(last_line),
+                        loaded_as: taken.loaded_as.clone(),
+                        ..entry(run, file, Status::Loaded)
+                    });
+                }
             }
         }
         ledger::write(pipeline, &entries);
@@ -318,14 +247,20 @@ impl FileFetch {
     }
 }
 
+/// What can be known of a pipeline's files without looking at them.
+pub fn validate(source: &Files) -> Result<()> {
+    require(&[(
+        upload::name_in(&source.location).is_none(),
+        "a pipeline cannot read an upload, which ends with its transaction",
+        "Use etl.load.",
+    )])?;
+    if source.via_loader { Ok(()) } else { listing::open_store(source).map(drop) }
+}
+
 /// Notes the file as it is now, so that a corrected one is still loaded.
-pub fn skip(start: &Start, source: &Files, path: &str) -> Result<()> {
-    let pipeline = start.spec.pipeline_id().expect("a pipeline");
-    let mut listing = Listing::new(
-        start,
-        &Files { based_on: BasedOn::Modified, name_format: None, ..source.clone() },
-        &Ledger::new(),
-    )?;
+pub fn skip(start: &Start, pipeline: i64, source: &Files, path: &str) -> Result<()> {
+    let whatever_its_name = Files { based_on: BasedOn::Modified, name_format: None, ..source.clone() };
+    let mut listing = Listing::new(start, &whatever_its_name, &Ledger::new())?;
     let Some(at) = listing.files.iter().position(|file| file.entry.path == below(source, path)) else {
         return Err(Fault::SourceMissing
             .error(format!("the source has no file \"{path}\""))

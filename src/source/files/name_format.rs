@@ -17,7 +17,7 @@ const TOKENS: [(&str, usize, usize); 8] = [
 ];
 
 pub struct NameFormat {
-    pub text: String,
+    text: String,
     regex: Regex,
     fields: Vec<usize>,
 }
@@ -55,7 +55,7 @@ impl NameFormat {
     }
 
     /// A file's own name says more than its folder's.
-    pub fn time_in(&self, path: &str) -> Option<NaiveDateTime> {
+    pub fn time_in(&self, path: &str) -> Result<NaiveDateTime> {
         let time = |found: regex::Captures| {
             let mut values = [0, 1, 1, 0, 0, 0];
             for (&field, digits) in self.fields.iter().zip(found.iter().skip(1).flatten()) {
@@ -65,7 +65,11 @@ impl NameFormat {
             from_fields(values)
         };
         let name = path.rsplit('/').next().unwrap_or(path);
-        [name, path].into_iter().find_map(|text| self.regex.captures_iter(text).find_map(time))
+        [name, path].into_iter().find_map(|text| self.regex.captures_iter(text).find_map(time)).ok_or_else(|| {
+            Fault::BadFile
+                .error(format!("the name of file \"{path}\" has no date as {}", self.text))
+                .hint("Correct name_format, or leave such files out with pattern.")
+        })
     }
 
     /// The time that the name of a file with rows of `time` would have.

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use etl_fetch::Result;
 
 use super::listing::{Found, Listing};
-use crate::catalog::ledger::{Entry, Ledger, Status};
+use crate::catalog::ledger::{Entry, History, Ledger, Status};
 use crate::run::Start;
-use crate::spec::BasedOn;
+use crate::spec::{BasedOn, Mode};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Novelty {
@@ -17,117 +17,116 @@ pub enum Novelty {
     SetAside,
 }
 
-fn novelty(status: Status) -> Novelty {
-    match status {
-        Status::Loaded | Status::Moved => Novelty::Loaded,
-        Status::Skipped => Novelty::Skipped,
-        Status::SetAside => Novelty::SetAside,
-        Status::Forgotten | Status::Seen => Novelty::Pending,
+impl From<Status> for Novelty {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Loaded | Status::Moved => Novelty::Loaded,
+            Status::Skipped => Novelty::Skipped,
+            Status::SetAside => Novelty::SetAside,
+            Status::Forgotten | Status::Seen => Novelty::Pending,
+        }
     }
 }
 
-/// Gives the novelty of each file, and what the ledger has to note about those that were touched or renamed. `ledger`
-/// itself is brought up to date with that.
+/// Sets the novelty of each file. Gives what the ledger has to note about those that were touched or renamed.
 pub fn classify(
     start: &Start,
     listing: &mut Listing,
     ledger: &mut Ledger,
     based_on: BasedOn,
-    appends: bool,
-) -> Result<(Vec<Novelty>, Vec<Entry>)> {
-    let last = |ledger: &'_ Ledger, file: &Found| {
-        ledger.get(&file.entry.path)?.last.as_ref().filter(|last| last.status != Status::Forgotten).cloned()
-    };
-    let by_tag = |file: &Found| {
-        let last = ledger.get(&file.entry.path)?.last.as_ref()?;
-        (last.tag.is_some() && last.tag == file.entry.tag).then(|| novelty(last.status))
-    };
-    let mut novelties: Vec<_> = listing.files.iter().map(|file| by_tag(file).unwrap_or(Novelty::Pending)).collect();
-    let pending = |novelties: &[Novelty]| {
-        (0..novelties.len()).filter(|&at| novelties[at] == Novelty::Pending).collect::<Vec<_>>()
-    };
-    let mut notes = Vec::new();
+    mode: Mode,
+) -> Result<Vec<Entry>> {
+    for file in &mut listing.files {
+        let same = last(ledger, file).filter(|last| last.tag.is_some() && last.tag == file.entry.tag);
+        file.novelty = same.map_or(Novelty::Pending, |last| last.status.into());
+    }
+    let mut notes = touched(start, listing, ledger, based_on)?;
+    for note in renamed(start, listing, ledger, based_on, mode)? {
+        ledger.entry(note.path.clone()).or_default().last = Some(note.clone());
+        notes.push(note);
+    }
+    Ok(notes)
+}
 
+fn last<'a>(ledger: &'a Ledger, file: &Found) -> Option<&'a Entry> {
+    ledger.get(&file.entry.path)?.last.as_ref()
+}
+
+/// Takes `file` for the one that `known` describes. Gives the entry as it is to be from now on.
+fn recognize(file: &mut Found, known: &Entry, based_on: BasedOn) -> Entry {
+    file.novelty = known.status.into();
+    if based_on == BasedOn::Arrival {
+        file.time = known.file_time;
+    }
+    Entry { tag: file.entry.tag.clone(), modified: file.modified(), ..known.clone() }
+}
+
+/// Finds the files that have the content which the ledger has for their path.
+fn touched(start: &Start, listing: &mut Listing, ledger: &Ledger, based_on: BasedOn) -> Result<Vec<Entry>> {
+    let known = |file: &Found| last(ledger, file).filter(|last| last.status != Status::Forgotten);
     // Only a file of the same size can have the same content, so the others need not be read twice.
-    let mut touched = pending(&novelties);
-    touched.retain(|&at| {
-        let file = &listing.files[at];
-        last(ledger, file).is_some_and(|last| file.entry.size.is_none() || last.size == file.entry.size)
+    let suspects = listing.indexes_of(|file| {
+        file.is_pending() && known(file).is_some_and(|last| file.entry.size.is_none() || last.size == file.entry.size)
     });
-    listing.hash(start, &touched)?;
-    for at in touched {
+    listing.hash(start, &suspects)?;
+    let mut notes = Vec::new();
+    for at in suspects {
         let file = &mut listing.files[at];
-        let Some(last) = last(ledger, file).filter(|last| last.hash == file.hash) else { continue };
-        novelties[at] = novelty(last.status);
-        file.time = if based_on == BasedOn::Arrival { last.file_time } else { file.time };
-        notes.extend((last.tag != file.entry.tag).then(|| Entry {
-            tag: file.entry.tag.clone(),
-            modified: file.modified(),
-            ..last
-        }));
+        if let Some(last) = known(file).filter(|last| last.hash == file.hash) {
+            notes.extend(Some(recognize(file, last, based_on)).filter(|now| now.tag != last.tag));
+        }
     }
+    Ok(notes)
+}
 
-    let mut unknown = pending(&novelties);
-    if unknown.is_empty() {
-        return Ok((novelties, notes));
+/// Finds the files whose content has left another path. Gives the entries for their old paths, and then for the new.
+fn renamed(start: &Start, listing: &mut Listing, ledger: &Ledger, based_on: BasedOn, mode: Mode) -> Result<Vec<Entry>> {
+    if !listing.files.iter().any(Found::is_pending) {
+        return Ok(Vec::new());
     }
-    let gone = vanished(listing, ledger, &novelties);
+    let mut gone = vanished(listing, ledger);
     let sizes: HashSet<_> = gone.keys().map(|(size, _)| *size).collect();
-    let is_forgotten = |file: &Found| {
-        ledger
-            .get(&file.entry.path)
-            .and_then(|history| history.last.as_ref())
-            .is_some_and(|last| last.status == Status::Forgotten)
-    };
-    let may_be_twin = |size: Option<u64>| if size.is_none() { !sizes.is_empty() } else { sizes.contains(&size) };
-    unknown.retain(|&at| may_be_twin(listing.files[at].entry.size) && !is_forgotten(&listing.files[at]));
-    listing.hash(start, &unknown)?;
-    let (mut gone, latest) = (gone, ledger.values().filter_map(|history| history.load()).map(|load| load.id).max());
-    let mut renames = Vec::new();
-    for at in unknown {
-        let file = &mut listing.files[at];
+    let mut suspects = listing.indexes_of(|file| {
+        let may_be_twin = if file.entry.size.is_none() { !sizes.is_empty() } else { sizes.contains(&file.entry.size) };
+        file.is_pending() && may_be_twin && last(ledger, file).is_none_or(|last| last.status != Status::Forgotten)
+    });
+    listing.hash(start, &suspects)?;
+    suspects.sort_by_key(|&at| listing.files[at].order());
+    let latest = ledger.values().filter_map(History::load).max_by_key(|load| (load.run_id, load.order()));
+    let (mut old_paths, mut new_paths) = (Vec::new(), Vec::new());
+    for at in suspects {
+        let file = &listing.files[at];
+        let comes_next = |old: &Entry| {
+            let is_between = |other: &Found| old.order() < other.order() && other.order() < file.order();
+            latest.is_some_and(|latest| latest.id == old.id)
+                && !listing.files.iter().any(|other| other.is_pending() && is_between(other))
+        };
         // The same bytes with another time may be a new delivery that puts earlier values back. That does not matter
-        // if they are the last that were loaded, and an append would double their rows.
-        let is_same_file = |old: &Entry| {
-            old.modified == file.modified() || based_on != BasedOn::Name && (appends || Some(old.id) == latest)
+        // if no file is loaded in between, and an append would double their rows.
+        let is_same_file = |old: &&Entry| {
+            old.modified == file.modified() || based_on != BasedOn::Name && (mode == Mode::Append || comes_next(old))
         };
         let Some(twins) = gone.get_mut(&(file.entry.size, file.hash.clone())) else { continue };
         let Some(old) = twins.iter().position(is_same_file).map(|twin| twins.swap_remove(twin)) else { continue };
-        novelties[at] = novelty(old.status);
-        file.time = if based_on == BasedOn::Arrival { old.file_time } else { file.time };
-        let loaded_as = old.loaded_as.clone().or(Some(old.path.clone()));
-        renames.push(Entry {
-            id: None,
-            path: file.entry.path.clone(),
-            tag: file.entry.tag.clone(),
-            modified: file.modified(),
-            loaded_as,
-            ..old.clone()
-        });
-        notes.push(Entry { status: Status::Moved, ..old });
+        let file = &mut listing.files[at];
+        let now = recognize(file, old, based_on);
+        new_paths.push(Entry { id: None, path: file.entry.path.clone(), loaded_as: old.names().to_vec(), ..now });
+        old_paths.push(Entry { status: Status::Moved, ..old.clone() });
     }
-    for entry in notes.iter().filter(|entry| entry.status == Status::Moved).chain(&renames) {
-        ledger.entry(entry.path.clone()).or_default().last = Some(entry.clone());
-    }
-    notes.extend(renames);
-    Ok((novelties, notes))
+    Ok([old_paths, new_paths].concat())
 }
 
+/// A size and a hash.
 type Content = (Option<u64>, Option<String>);
 
 /// The entries whose content is no longer at their path.
-fn vanished(listing: &Listing, ledger: &Ledger, novelties: &[Novelty]) -> HashMap<Content, Vec<Entry>> {
-    let same = listing
-        .files
-        .iter()
-        .zip(novelties)
-        .filter(|(_, novelty)| **novelty != Novelty::Pending)
-        .map(|(file, _)| &file.entry.path);
+fn vanished<'a>(listing: &Listing, ledger: &'a Ledger) -> HashMap<Content, Vec<&'a Entry>> {
+    let same = listing.files.iter().filter(|file| !file.is_pending()).map(|file| &file.entry.path);
     let still_there: HashSet<_> = same.chain(&listing.unmatched).collect();
     let mut gone: HashMap<_, Vec<_>> = HashMap::new();
     for last in ledger.values().flat_map(|history| &history.last) {
         if matches!(last.status, Status::Loaded | Status::Skipped) && !still_there.contains(&last.path) {
-            gone.entry((last.size, last.hash.clone())).or_default().push(last.clone());
+            gone.entry((last.size, last.hash.clone())).or_default().push(last);
         }
     }
     gone

@@ -1,24 +1,20 @@
 //! Which of the files a run takes, oldest first.
 
-use chrono::TimeDelta;
+use chrono::{DateTime, TimeDelta, Utc};
 use etl_fetch::{Fault, Result};
 
 use super::NameFormat;
 use super::listing::{Found, Listing, in_zone};
 use super::novelty::Novelty;
-use crate::catalog::ledger::Ledger;
+use crate::catalog::ledger::{History, Ledger};
 use crate::pg::{self, sql};
 use crate::run::Start;
-use crate::spec::{BasedOn, Files, Import, Mode, OnMissing, Pick, require};
+use crate::spec::{BasedOn, Files, Import, Mode, Pick, require};
 
 /// Whether stored rows go because the run's files do not have them.
 pub fn needs_every_file(start: &Start, mode: Mode) -> bool {
-    is_snapshot(start, mode)
+    start.spec.options.needs_snapshot()
         || mode == Mode::ReplacePartitions && (start.request.is_ranged() || start.spec.repeats_rows())
-}
-
-fn is_snapshot(start: &Start, mode: Mode) -> bool {
-    mode == Mode::Replace || start.spec.options.on_missing == OnMissing::Delete
 }
 
 pub fn held_back(path: &str, why: &str) -> etl_fetch::Error {
@@ -27,106 +23,77 @@ pub fn held_back(path: &str, why: &str) -> etl_fetch::Error {
         .hint("Deleting what is missing needs every file. Run again once that one can be read, or pass it over with etl.skip_file.")
 }
 
-pub fn select(
-    start: &Start,
-    source: &Files,
-    listing: &Listing,
-    novelties: &[Novelty],
-    ledger: &Ledger,
-    mode: Mode,
-) -> Result<Vec<usize>> {
-    let (request, files) = (start.request, &listing.files);
-    let reads_all = source.import != Import::Incremental || start.spec.pipeline.is_none();
-    require(&[
-        (
-            !is_snapshot(start, mode) || !request.is_ranged(),
-            "a range is no complete snapshot, which deleting what is missing needs",
-            "Leave the range out, or use mode => 'replace_partitions'.",
-        ),
-        (
-            !is_snapshot(start, mode) || !listing.is_folder || source.pick != Pick::All || reads_all,
-            "the new files of a folder are no complete snapshot, which deleting what is missing needs",
-            "Set pick => 'newest' if each file is complete, or import => 'all' if they are together.",
-        ),
-    ])?;
-    let (mut since, until) = (start.time(&request.since), start.time(&request.until));
-    if let Some(exact) = since.filter(|_| mode == Mode::ReplacePartitions && source.based_on == BasedOn::Name) {
-        since = Some(in_zone(
-            start,
-            NameFormat::new(source.name_format.as_deref())?.floor(exact.with_timezone(&start.zone()).naive_local()),
-        ));
-    }
+/// The least time of a file that the run may take, and the first that is too late.
+fn times(start: &Start, source: &Files, mode: Mode) -> Result<[Option<DateTime<Utc>>; 2]> {
+    let (mut since, mut until) = (start.time(&start.request.since), start.time(&start.request.until));
     // Under replace_partitions the range is about rows, of which a file's time says nothing, unless it is in its name.
-    let is_in_range = |file: &Found| {
-        mode == Mode::ReplacePartitions && source.based_on != BasedOn::Name
-            || since.is_none_or(|since| file.time >= since) && until.is_none_or(|until| file.time < until)
-    };
-    let first = start.time(&source.start);
-    let mut chosen: Vec<_> = (0..files.len())
-        .filter(|&at| {
-            novelties[at] != Novelty::Skipped
-                && first.is_none_or(|first| files[at].time >= first)
-                && is_in_range(&files[at])
-        })
-        .collect();
-
-    let rereads = source.import != Import::Incremental || request.is_ranged() && mode != Mode::Append;
-    if !rereads && source.pick != Pick::Newest {
-        chosen.retain(|&at| novelties[at] == Novelty::Pending);
+    if mode == Mode::ReplacePartitions && source.based_on != BasedOn::Name {
+        (since, until) = (None, None);
+    } else if let Some(exact) = since.filter(|_| mode == Mode::ReplacePartitions) {
+        let clock = exact.with_timezone(&start.zone()).naive_local();
+        since = Some(in_zone(start, NameFormat::new(source.name_format.as_deref())?.floor(clock)));
     }
-    chosen.sort_by_key(|&at| (files[at].time, &files[at].entry.path));
-    let must_have_all = needs_every_file(start, mode) && source.pick == Pick::All && listing.is_folder;
-    let min_age = source
-        .min_age
-        .as_ref()
-        .filter(|age| *age != "PT0S")
-        .map(|age| sql("SELECT extract(epoch FROM $1::interval)::float8").arg(age).value::<f64>());
-    let is_young = |file: &Found| {
-        let since = if source.based_on == BasedOn::Arrival { file.time } else { file.modified() };
-        min_age.is_some_and(|age| {
-            listing.time.unwrap_or(start.started) - since < TimeDelta::microseconds((age * 1e6) as i64)
-        })
-    };
-    let why_held = |at: usize| match novelties[at] {
+    Ok([since.max(start.time(&source.start)), until])
+}
+
+fn min_age(source: &Files) -> Option<TimeDelta> {
+    let age = source.min_age.as_ref().filter(|age| *age != "PT0S")?;
+    let seconds: f64 = sql("SELECT extract(epoch FROM $1::interval)::float8").arg(age).value();
+    Some(TimeDelta::microseconds((seconds * 1e6) as i64))
+}
+
+/// Gives their places in the listing.
+pub fn select(start: &Start, source: &Files, listing: &Listing, ledger: &Ledger, mode: Mode) -> Result<Vec<usize>> {
+    let files = &listing.files;
+    let is_incremental = source.import == Import::Incremental;
+    let takes_many = listing.is_folder && source.pick == Pick::All;
+    require(&[(
+        !(start.spec.options.needs_snapshot() && takes_many && is_incremental && start.spec.pipeline.is_some()),
+        "the new files of a folder are no complete snapshot, which deleting what is missing needs",
+        "Set pick => 'newest' if each file is complete, or import => 'all' if they are together.",
+    )])?;
+    let [since, until] = times(start, source, mode)?;
+    let rereads = !is_incremental || start.request.is_ranged() && mode != Mode::Append;
+    let mut chosen = listing.indexes_of(|file| {
+        file.novelty != Novelty::Skipped
+            && (rereads || source.pick == Pick::Newest || file.is_pending())
+            && since.is_none_or(|since| file.time >= since)
+            && until.is_none_or(|until| file.time < until)
+    });
+    chosen.sort_by_key(|&at| files[at].order());
+
+    let (now, min_age) = (listing.time.unwrap_or(start.started), min_age(source));
+    let age = |file: &Found| now - if source.based_on == BasedOn::Arrival { file.time } else { file.modified() };
+    let why_held = |file: &Found| match file.novelty {
         Novelty::SetAside => Some("set aside"),
-        Novelty::Pending if is_young(&files[at]) => Some("younger than min_age"),
+        Novelty::Pending if min_age.is_some_and(|least| age(file) < least) => Some("younger than min_age"),
         _ => None,
     };
-    if let Some((at, why)) = chosen.iter().find_map(|&at| Some((at, why_held(at)?))).filter(|_| must_have_all) {
+    let must_have_all = takes_many && needs_every_file(start, mode);
+    if must_have_all && let Some((at, why)) = chosen.iter().find_map(|&at| Some((at, why_held(&files[at])?))) {
         return Err(held_back(&files[at].entry.path, why));
     }
-    chosen.retain(|&at| why_held(at).is_none());
+    chosen.retain(|&at| why_held(&files[at]).is_none());
 
     let is_newest = |file: &Found| {
-        let loads = ledger.values().filter_map(|history| history.load());
-        loads
-            .filter(|load| load.path != file.entry.path)
-            .all(|load| (load.file_time, &load.path) < (file.time, &file.entry.path))
+        let mut loads = ledger.values().filter_map(History::load);
+        loads.all(|load| load.path == file.entry.path || load.order() < file.order())
     };
-    match source.pick {
-        Pick::Newest => {
-            chosen = chosen
-                .pop()
-                .filter(|&at| rereads || novelties[at] == Novelty::Pending && is_newest(&files[at]))
-                .into_iter()
-                .collect()
-        }
-        Pick::Oldest => {
-            chosen = chosen
-                .iter()
-                .copied()
-                .min_by_key(|&at| source.import == Import::Incremental && novelties[at] != Novelty::Pending)
-                .into_iter()
-                .collect()
-        }
-        Pick::All => {}
-    }
+    let picked = match source.pick {
+        Pick::Newest => chosen.pop().filter(|&at| rereads || files[at].is_pending() && is_newest(&files[at])),
+        Pick::Oldest => chosen.into_iter().min_by_key(|&at| is_incremental && !files[at].is_pending()),
+        Pick::All => return batch(source, files, chosen, must_have_all),
+    };
+    Ok(Vec::from_iter(picked))
+}
+
+fn batch(source: &Files, files: &[Found], mut chosen: Vec<usize>, must_have_all: bool) -> Result<Vec<usize>> {
     if let Some(most) = source.batch_size.filter(|&most| chosen.len() > most) {
         if must_have_all {
             return Err(held_back(&files[chosen[most]].entry.path, "past batch_size"));
         }
         // Taking some loaded files again each time would never come to an end.
-        chosen.retain(|&at| novelties[at] == Novelty::Pending);
+        chosen.retain(|&at| files[at].is_pending());
         chosen.truncate(most);
         if chosen.is_empty() {
             pg::notice(

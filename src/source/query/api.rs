@@ -1,28 +1,24 @@
 //! An API as a source. Its records are fetched into a table, each beside its cursor, and read from there as a query's
 //! rows are. Those that the run takes are then so many lines of JSON.
 
-use std::sync::Arc;
-
 use etl_fetch::api::{DELETED, Record, Wanted, web_url};
-use etl_fetch::format::{self, Batch, Decoding, Limits};
+use etl_fetch::format::{self, Decoding};
 use etl_fetch::names::match_key;
 use etl_fetch::store::LocalFile;
-use etl_fetch::value::Spelling;
-use etl_fetch::{Access, Cancel, Location, Result};
+use etl_fetch::{Access, Location, Result};
 
 use super::cursor::{ALL, Span};
 use super::cursor_format::CursorFormat;
 use super::database::Database;
 use super::fingerprint::Basis;
+use super::stream::Stream;
 use super::{Reader, Rows, Watermark};
-use crate::decode::{CellFeed, Feed, Parts};
+use crate::decode::Feed;
 use crate::pg::{Block, Column, Spool, TempFile, Val, Worker, oid, sql};
 use crate::run::{Run, Start};
 use crate::settings;
-use crate::source::access;
-use crate::spec::{Api, Import, Query, Spec, require};
-use crate::statements::subquery;
-use crate::target::Table;
+use crate::source::{Purpose, access};
+use crate::spec::{Api, Import, Spec, require};
 
 const RECORD: &str = "_etl_record";
 const PRINT: &str = "_etl_print";
@@ -51,45 +47,44 @@ pub fn validate(spec: &Spec, api: &Api) -> Result<()> {
     access(api).map(drop)
 }
 
-impl<'a> Reader<'a> {
-    /// With no records yet.
-    pub(super) fn of_api(
-        start: &'a Start<'a>,
-        api: &Api,
-        source: &'a Query,
-        target: Option<&'a Table>,
-    ) -> Result<Self> {
-        let (print, format) = (Column::new(PRINT, oid::INT8), CursorFormat::of(api)?);
-        let basis = Basis::of(std::slice::from_ref(&print), "");
-        let cursor = api.cursor.iter().map(|name| format.column(name));
-        let columns: Vec<_> = [Column::new(RECORD, oid::BYTEA), print].into_iter().chain(cursor).collect();
-        let (database, from) = (Database::Fetched(Spool::new(&columns), start.started), subquery(&source.query));
-        Ok(Self { start, source, target, database, from, columns, basis, is_append: false })
-    }
+/// Of the table that the records are fetched into.
+pub fn columns(api: &Api) -> Result<Vec<Column>> {
+    let format = CursorFormat::of(api)?;
+    let cursor = api.cursor.iter().map(|name| format.column(name));
+    Ok([Column::new(RECORD, oid::BYTEA), Column::new(PRINT, oid::INT8)].into_iter().chain(cursor).collect())
+}
 
+/// The app says what tells one record from another.
+pub fn basis() -> Basis {
+    Basis::of(&[Column::new(PRINT, oid::INT8)], "")
+}
+
+impl Reader<'_> {
     /// The positions in which the run may need a record.
-    fn span_to_fetch(&self, is_preview: bool) -> Result<Span> {
-        let (spec, Some(cursor)) = (self.start.spec, self.cursor()?) else { return Ok(ALL) };
-        let is_ranged =
-            self.start.request.is_ranged() && (self.source.import != Import::Once || spec.pipeline.is_none());
-        let pipeline = spec.pipeline_id().filter(|_| self.source.import == Import::Incremental && !is_preview);
+    fn span_to_fetch(&self, purpose: Purpose) -> Result<Span> {
+        let Some(cursor) = self.cursor()? else { return Ok(ALL) };
+        let (spec, import) = (self.start.spec, self.source.import);
+        let is_ranged = self.start.request.is_ranged() && (import != Import::Once || spec.pipeline.is_none());
+        let pipeline = spec.pipeline_id().filter(|_| import == Import::Incremental && purpose == Purpose::Load);
         Ok(match pipeline {
             // A partition is replaced from all of its records.
             _ if !spec.options.partition_by.is_empty() => ALL,
             _ if is_ranged => self.range(&cursor)?,
             Some(pipeline) => Watermark::read(pipeline).next_window(self, &cursor)?,
-            None => [self.first_position(&cursor)?, ALL[1]],
+            None => Span::onward(self.first_position(&cursor)?),
         })
     }
 
-    pub(super) fn fetch(&mut self, api: &Api, is_preview: bool) -> Result<()> {
-        let (format, access, app) = (CursorFormat::of(api)?, access(api)?, api.app.clone());
-        let [after, before] = format.around(self.span_to_fetch(is_preview)?);
+    pub(super) fn fetch(&mut self, api: &Api, purpose: Purpose) -> Result<()> {
+        let format = CursorFormat::of(api)?;
+        let (app, access) = (api.app.clone(), access(api)?);
+        let [after, before] = format.around(self.span_to_fetch(purpose)?);
         let wanted = Wanted { cursor: api.cursor.clone(), after, before, limits: settings::limits() };
         let worker =
             Worker::start(1, move |hand_over, cancel| app.read(&wanted, access, cancel, &mut |page| hand_over(page)))?;
-        let (mut spool, mut row, zone) = (Spool::new(&self.columns), Block::default(), self.start.zone());
-        while (!is_preview || spool.len() < PREVIEW_RECORDS)
+        let (mut spool, mut row) = (Spool::new(&self.columns), Block::default());
+        let zone = self.start.zone();
+        while (purpose == Purpose::Load || spool.len() < PREVIEW_RECORDS)
             && let Some(records) = worker.next()?
         {
             self.start.progress.read(0, records.iter().map(|record| record.json.len()).sum(), records.len());
@@ -132,36 +127,14 @@ impl Lines {
     }
 
     pub fn feed<'a>(&self, run: &'a Run<'a>) -> Box<dyn Feed + 'a> {
-        let (file, bytes) = (LocalFile::private(self.file.path()), self.file.len());
-        let parts = Records { file, bytes, is_untyped: self.is_untyped, limits: settings::limits() };
-        Box::new(CellFeed::new(run, Arc::new(parts), Spelling::default(), None))
-    }
-}
-
-struct Records {
-    file: LocalFile,
-    bytes: u64,
-    is_untyped: bool,
-    limits: Limits,
-}
-
-impl Parts for Records {
-    fn count(&self) -> u32 {
-        1
-    }
-
-    fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
-    fn whose(&self, _: u32) -> String {
-        "The API".into()
-    }
-
-    fn decode(&self, _: u32, _: &Cancel, emit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        let how = Decoding { name: "records.jsonl", format: None, limits: self.limits, expected: &[] };
-        self.file.read(|file| {
-            format::decode(file, &how, &mut |batch| emit(if self.is_untyped { batch.untyped() } else { batch }))
-        })
+        let file = LocalFile::private(self.file.path());
+        let (is_untyped, limits) = (self.is_untyped, settings::limits());
+        let stream = Stream::new("The API", self.file.len(), move |_, emit| {
+            let how = Decoding { name: "records.jsonl", format: None, limits, expected: &[] };
+            file.read(|file| {
+                format::decode(file, &how, &mut |batch| emit(if is_untyped { batch.untyped() } else { batch }))
+            })
+        });
+        stream.feed(run, None)
     }
 }

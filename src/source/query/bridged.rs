@@ -3,15 +3,17 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::Read;
-use std::sync::Arc;
 
+use etl_fetch::Result;
 use etl_fetch::bridge::{Answer, Question};
-use etl_fetch::format::{Batch, CopyText, Kind};
+use etl_fetch::format::CopyText;
 use etl_fetch::store::LocalFile;
-use etl_fetch::{Cancel, Result};
 
-use crate::decode::Parts;
-use crate::run::Start;
+use super::database::kinds;
+use super::stream::Stream;
+use crate::decode::Feed;
+use crate::pg::Column;
+use crate::run::{Run, Start};
 use crate::source::bridge::{Bridge, Received, garbled};
 
 pub struct Bridged {
@@ -47,40 +49,21 @@ impl Bridged {
     }
 
     /// Of a query that has been fetched.
-    pub fn rows(&self, query: &str, kinds: Vec<(String, Kind)>) -> Arc<dyn Parts> {
+    pub fn feed<'a>(&self, run: &'a Run<'a>, query: &str, columns: &[Column]) -> Box<dyn Feed + 'a> {
         let Received { file, piece_sizes, .. } = &self.results.borrow()[query];
         let file = file.as_ref().map(|file| LocalFile::private(file.path()));
-        Arc::new(Rows { file, piece_sizes: piece_sizes.clone(), kinds })
-    }
-}
-
-struct Rows {
-    file: Option<LocalFile>,
-    piece_sizes: Vec<usize>,
-    kinds: Vec<(String, Kind)>,
-}
-
-impl Parts for Rows {
-    fn count(&self) -> u32 {
-        1
-    }
-
-    fn bytes(&self) -> u64 {
-        self.piece_sizes.iter().sum::<usize>() as u64
-    }
-
-    fn whose(&self, _: u32) -> String {
-        "The query".into()
-    }
-
-    fn decode(&self, _: u32, _: &Cancel, emit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        let (Some(file), mut decoder) = (&self.file, CopyText::new(self.kinds.clone())) else { return Ok(()) };
-        file.read(|opened| {
-            self.piece_sizes.iter().try_for_each(|&size| {
-                let mut lines = vec![0; size];
-                opened.read_exact(&mut lines).map_err(|error| file.unreadable(&error))?;
-                emit(decoder.batch(lines)?)
+        let (sizes, kinds) = (piece_sizes.clone(), kinds(columns));
+        let stream = Stream::new("The query", sizes.iter().sum::<usize>() as u64, move |_, emit| {
+            let Some(file) = &file else { return Ok(()) };
+            let mut decoder = CopyText::new(kinds.clone());
+            file.read(|opened| {
+                sizes.iter().try_for_each(|&size| {
+                    let mut lines = vec![0; size];
+                    opened.read_exact(&mut lines).map_err(|error| file.unreadable(&error))?;
+                    emit(decoder.batch(lines)?)
+                })
             })
-        })
+        });
+        stream.feed(run, Some(columns))
     }
 }

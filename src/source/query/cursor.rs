@@ -14,7 +14,7 @@ const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
 /// The years 1 and 9999, between which a time can be written for any database.
-pub const WRITABLE: [i64; 2] = [-62_135_596_800 * SECOND, 253_402_214_400 * SECOND];
+pub const WRITABLE: Span = Span { from: -62_135_596_800 * SECOND, until: 253_402_214_400 * SECOND };
 /// A column may round to seconds, and a transaction has its time a moment before it can be seen.
 const MARGIN: i64 = 2 * SECOND;
 
@@ -28,9 +28,28 @@ pub struct Cursor {
     pub scale: Scale,
 }
 
-/// From the first position up to but not including the second.
-pub type Span = [i64; 2];
-pub const ALL: Span = [i64::MIN, i64::MAX];
+/// The positions up to but not including `until`.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Span {
+    pub from: i64,
+    pub until: i64,
+}
+
+pub const ALL: Span = Span::onward(i64::MIN);
+
+impl Span {
+    pub const fn onward(from: i64) -> Self {
+        Self { from, until: i64::MAX }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.from >= self.until
+    }
+
+    pub fn contains(self, position: i64) -> bool {
+        (self.from..self.until).contains(&position)
+    }
+}
 
 /// The column of that very name, or else the one whose name differs only in case, spacing and punctuation.
 pub fn find<'a>(columns: &'a [Column], name: &str) -> Option<&'a Column> {
@@ -88,7 +107,7 @@ impl Cursor {
 
     /// As PostgreSQL writes the value, in UTC.
     pub fn text(&self, position: i64) -> String {
-        let time = DateTime::from_timestamp_micros(position.clamp(WRITABLE[0], WRITABLE[1])).expect("in range");
+        let time = DateTime::from_timestamp_micros(position.clamp(WRITABLE.from, WRITABLE.until)).expect("in range");
         let exact = time.format("%F %T%.6f").to_string();
         let exact = exact.trim_end_matches('0').trim_end_matches('.');
         match self.scale {
@@ -100,7 +119,7 @@ impl Cursor {
     }
 
     /// A condition on `q`. Its bounds are constants of the column's type, which an index and a foreign data wrapper take.
-    pub fn within(&self, [from, until]: Span) -> String {
+    pub fn within(&self, Span { from, until }: Span) -> String {
         let column = self.sql();
         let bound = |operator, position: i64| {
             let (position, sql_type) = match self.scale {
@@ -111,7 +130,7 @@ impl Cursor {
             };
             format!(" AND {column} {operator} '{}'::{sql_type}", self.text(position))
         };
-        let [least, most] = if self.is_time() { WRITABLE } else { ALL };
+        let Span { from: least, until: most } = if self.is_time() { WRITABLE } else { ALL };
         let from = if from > least { bound(">=", from) } else { String::new() };
         format!("{column} IS NOT NULL{from}{}", if until < most { bound("<", until) } else { String::new() })
     }
@@ -124,12 +143,6 @@ impl Cursor {
             Scale::Zoneless | Scale::Date => ("$1::timestamptz::timestamp", "a time"),
         };
         self.read(&self.position_of(value), argument, text, expected)
-    }
-
-    /// All positions, unless bounds are given.
-    pub fn span(&self, bounds: [(&str, &Option<String>); 2]) -> Result<Span> {
-        let bound = |at: usize| bounds[at].1.as_ref().map_or(Ok(ALL[at]), |text| self.position(bounds[at].0, text));
-        Ok([bound(0)?, bound(1)?])
     }
 
     pub fn lookback(&self, given: Option<&str>) -> Result<i64> {

@@ -89,7 +89,7 @@ impl CursorFormat {
             Self::Epoch(unit) => {
                 let micros = text.parse::<f64>().ok().map(|number| number * *unit as f64);
                 micros
-                    .filter(|micros| (WRITABLE[0] as f64..WRITABLE[1] as f64).contains(micros))
+                    .filter(|micros| (WRITABLE.from as f64..WRITABLE.until as f64).contains(micros))
                     .map(|micros| micros.round() as i64 - EPOCH)
             }
             Self::Iso | Self::Http => moment(&Spelling::default()).and_then(|(micros, east)| Some(micros - east?)),
@@ -110,8 +110,8 @@ impl CursorFormat {
     }
 
     /// Bounds that leave out nothing of `span`, however the API rounds them and whether or not it includes them.
-    pub fn around(&self, [from, until]: Span) -> [Option<String>; 2] {
-        let [least, most] = if matches!(self, Self::Integer) { ALL } else { WRITABLE };
+    pub fn around(&self, Span { from, until }: Span) -> [Option<String>; 2] {
+        let Span { from: least, until: most } = if matches!(self, Self::Integer) { ALL } else { WRITABLE };
         let unit = self.unit();
         [
             (from > least + unit).then(|| self.write(from - unit)),
@@ -120,7 +120,7 @@ impl CursorFormat {
     }
 
     fn write(&self, position: i64) -> String {
-        let time = || DateTime::UNIX_EPOCH + TimeDelta::microseconds(position.clamp(WRITABLE[0], WRITABLE[1]));
+        let time = || DateTime::UNIX_EPOCH + TimeDelta::microseconds(position.clamp(WRITABLE.from, WRITABLE.until));
         match self {
             Self::Integer => position.to_string(),
             Self::Epoch(unit) => position.div_euclid(*unit).to_string(),

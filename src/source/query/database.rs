@@ -3,18 +3,17 @@
 use std::sync::{Arc, LazyLock, Mutex};
 
 use chrono::{DateTime, Utc};
-use etl_fetch::format::{Batch, CopyText, Kind};
+use etl_fetch::format::{CopyText, Kind};
 use etl_fetch::postgres::{Server, Session};
-use etl_fetch::value::Spelling;
 use etl_fetch::{Cancel, Fault, Result};
 use regex::Regex;
 use serde::de::DeserializeOwned;
 
 use super::bridged::Bridged;
-use crate::decode::{CellFeed, Feed, Parts, Place, Reject, Sink, SqlFeed, Wanted, kind_of};
+use super::stream::Stream;
+use crate::decode::{Feed, Place, Reject, Sink, SqlFeed, Wanted, kind_of};
 use crate::pg::{self, Column, RowSink, Spool, Sql, Val, oid, sql};
 use crate::run::{Progress, Retry, Run, Start};
-use crate::settings;
 use crate::source::{Part, PartList, access};
 use crate::spec::{Options, Query, Spec};
 
@@ -33,18 +32,18 @@ pub struct Remote {
 }
 
 impl Remote {
-    fn with_session<T>(&self, cancel: &Cancel, is_last: bool, work: impl FnOnce(&Session) -> Result<T>) -> Result<T> {
-        let idle = || self.session.lock().expect("held only to take or assign");
-        let open = idle().take();
-        let mut session = open.map_or_else(|| self.server.connect(cancel), Ok)?;
+    /// Gives the session back, unless the work failed.
+    fn with_session<T>(&self, cancel: &Cancel, work: impl FnOnce(&Session) -> Result<T>) -> Result<(T, Session)> {
+        let idle = self.session.lock().expect("held only to take or assign").take();
+        let mut session = idle.map_or_else(|| self.server.connect(cancel), Ok)?;
         session.heed(cancel);
-        let outcome = work(&session);
-        match outcome {
-            Err(_) => session.abandon(),
-            Ok(_) if is_last => {}
-            Ok(_) => *idle() = Some(session),
+        match work(&session) {
+            Ok(result) => Ok((result, session)),
+            Err(error) => {
+                session.abandon();
+                Err(error)
+            }
         }
-        outcome
     }
 
     fn ask<T: Send + 'static>(
@@ -52,9 +51,29 @@ impl Remote {
         work: impl FnOnce(&Session) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let remote = self.clone();
-        pg::offload(move |cancel| remote.with_session(cancel, false, work))
+        pg::offload(move |cancel| {
+            let (answer, session) = remote.with_session(cancel, work)?;
+            *remote.session.lock().expect("held only to take or assign") = Some(session);
+            Ok(answer)
+        })
+    }
+
+    /// The session ends with the last row.
+    fn feed<'a>(self: &Arc<Self>, run: &'a Run<'a>, query: &str, columns: &[Column]) -> Box<dyn Feed + 'a> {
+        let (remote, query, kinds) = (self.clone(), query.to_owned(), kinds(columns));
+        let stream = Stream::new("The query", 0, move |cancel, emit| {
+            remote.with_session(cancel, |session| session.copy(&query, CopyText::new(kinds.clone()), emit)).map(drop)
+        });
+        stream.feed(run, Some(columns))
     }
 }
+
+pub fn kinds(columns: &[Column]) -> Vec<(String, Kind)> {
+    columns.iter().map(|column| (column.name.clone(), kind_of(column))).collect()
+}
+
+/// The types whose values name an object of their server.
+static POINTER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(reg[a-z]+|record|aclitem)(\[\])?$").expect("valid"));
 
 /// A call of `etl.since` or `etl.until` is the first group. The rest matches what such text may be quoted in.
 static RANGE_CALL: LazyLock<Regex> = LazyLock::new(|| {
@@ -65,14 +84,7 @@ static RANGE_CALL: LazyLock<Regex> = LazyLock::new(|| {
 impl Database {
     pub fn open(spec: &Spec, source: &Query) -> Result<Self> {
         let Some(name) = &source.connection else { return Ok(Database::Local) };
-        let server = Server {
-            name: name.clone(),
-            connection: access::named(name)?,
-            is_superuser: access::is_superuser(),
-            timezone: spec.options.timezone.clone(),
-            timeout: settings::network_timeout(),
-            max_row_bytes: settings::limits().row_bytes,
-        };
+        let server = access::database(name, &spec.options.timezone)?;
         Ok(Database::Remote(Arc::new(Remote { server, session: Mutex::default() })))
     }
 
@@ -94,7 +106,10 @@ impl Database {
             }
             None => found[0].to_owned(),
         };
-        if self.is_local() { query.into() } else { RANGE_CALL.replace_all(query, value).into() }
+        match self {
+            Database::Local | Database::Fetched(..) => query.into(),
+            Database::Remote(_) | Database::Bridged(_) => RANGE_CALL.replace_all(query, value).into(),
+        }
     }
 
     /// A type of another server that this one does not have, or that names an object there, arrives as text.
@@ -106,8 +121,8 @@ impl Database {
             Database::Bridged(bridged) => bridged.columns(query)?,
         };
         let local = |(name, sql_type): (String, String)| {
-            let is_pointer = Regex::new(r"^(reg[a-z]+|record|aclitem)(\[\])?$").expect("valid").is_match(&sql_type);
-            let found = pg::attempt(|| Ok(Column::of_type(&name, &sql_type))).ok().filter(|_| !is_pointer);
+            let found =
+                pg::attempt(|| Ok(Column::of_type(&name, &sql_type))).ok().filter(|_| !POINTER.is_match(&sql_type));
             found.unwrap_or_else(|| Column::new(&name, oid::TEXT))
         };
         Ok(columns.into_iter().map(local).collect())
@@ -142,13 +157,11 @@ impl Database {
 
     /// `columns` are those of `query`, which has been prepared.
     pub fn feed<'a>(&'a self, run: &'a Run<'a>, query: &str, columns: &[Column]) -> Box<dyn Feed + 'a> {
-        let kinds = columns.iter().map(|column| (column.name.clone(), kind_of(column))).collect();
-        let rows = match self {
-            Database::Local | Database::Fetched(..) => return Box::new(SqlFeed::new(run, self.here(query))),
-            Database::Remote(remote) => Arc::new(RemoteRows { remote: remote.clone(), query: query.into(), kinds }),
-            Database::Bridged(bridged) => bridged.rows(query, kinds),
-        };
-        Box::new(CellFeed::new(run, rows, Spelling::default(), Some(columns.to_vec())))
+        match self {
+            Database::Local | Database::Fetched(..) => Box::new(SqlFeed::new(run, self.here(query))),
+            Database::Remote(remote) => remote.feed(run, query, columns),
+            Database::Bridged(bridged) => bridged.feed(run, query, columns),
+        }
     }
 
     /// The rows in the query's own columns and types.
@@ -161,7 +174,8 @@ impl Database {
         let options = Options { timezone: start.spec.options.timezone.clone(), ..Options::default() };
         let spec = &Spec { options, ..Spec::for_table(start.spec.target.clone()) };
         let start = &Start { spec, progress: Progress::new(start.spec.pipeline_id(), start.id), ..*start };
-        let (parts, retry) = (PartList { list: vec![Part::default()], ..PartList::default() }, Retry::default());
+        let parts = PartList { list: vec![Part::default()], ..PartList::default() };
+        let retry = Retry::default();
         let run = &Run::new(start, &parts, &retry);
         let own = |(offer, column): (usize, &Column)| Wanted {
             offer,
@@ -184,30 +198,5 @@ impl Sink for Whole<'_> {
 
     fn reject(&mut self, reject: Reject, _: Option<&[Val]>) -> Result<()> {
         Err(reject.error.hint("The type differs on the two servers. Cast the column to text in the query."))
-    }
-}
-
-struct RemoteRows {
-    remote: Arc<Remote>,
-    query: String,
-    kinds: Vec<(String, Kind)>,
-}
-
-impl Parts for RemoteRows {
-    fn count(&self) -> u32 {
-        1
-    }
-
-    fn bytes(&self) -> u64 {
-        0
-    }
-
-    fn whose(&self, _: u32) -> String {
-        "The query".into()
-    }
-
-    fn decode(&self, _: u32, cancel: &Cancel, emit: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.remote
-            .with_session(cancel, true, |session| session.copy(&self.query, CopyText::new(self.kinds.clone()), emit))
     }
 }

@@ -31,9 +31,8 @@ pub fn open_transactions(database: &Database) -> Result<Vec<Transaction>> {
     if let Database::Fetched(..) = database {
         return Ok(Vec::new());
     }
-    let (forget, list) =
-        ("SELECT 1 AS done FROM pg_catalog.pg_stat_clear_snapshot()", include_str!("transactions.sql"));
-    database.number(forget)?;
+    database.number("SELECT 1 AS done FROM pg_catalog.pg_stat_clear_snapshot()")?;
+    let list = include_str!("transactions.sql");
     if database.is_local() { Ok(sql(list).privileged().rows()) } else { database.rows(list) }
 }
 
@@ -65,6 +64,11 @@ pub struct Sighting {
 impl Floor {
     pub fn at(position: i64) -> Self {
         Self { position: Some(position), waiting: None }
+    }
+
+    /// The least position that a run reads.
+    pub fn behind(&self, lookback: i64) -> i64 {
+        self.position.map_or(i64::MIN, |floor| floor.saturating_sub(lookback))
     }
 
     /// Whether only other transactions keep it from rising.

@@ -20,7 +20,8 @@ pub fn keep(start: &Start, pipeline_id: i64, rows: &Spool) {
 
 pub fn restore(pipeline_id: i64) -> Result<Option<Spool>> {
     // Unpacking runs the functions of users' types, which must not happen with the catalog's rights.
-    let (mut columns, mut file, mut sizes) = (None::<Vec<(String, String)>>, TempFile::new(), Vec::new());
+    let (mut file, mut sizes) = (TempFile::new(), Vec::new());
+    let mut columns: Option<Vec<(String, String)>> = None;
     kept::each(pipeline_id, |piece| {
         match columns {
             None => columns = serde_json::from_str(piece.name).ok(),
@@ -30,7 +31,8 @@ pub fn restore(pipeline_id: i64) -> Result<Option<Spool>> {
     })?;
     let Some(columns) = columns else { return Ok(None) };
     let columns: Vec<_> = columns.iter().map(|(name, sql_type)| Column::of_type(name, sql_type)).collect();
-    let (mut rows, unpacker, mut offset) = (Spool::new(&columns), Unpacker::new(&columns), 0);
+    let (mut rows, unpacker) = (Spool::new(&columns), Unpacker::new(&columns));
+    let mut offset = 0;
     for size in sizes {
         let mut piece = vec![0; size];
         file.read(offset, &mut piece)?;

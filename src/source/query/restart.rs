@@ -48,8 +48,9 @@ impl Landmarks {
         passed: Span,
     ) -> Result<Option<String>> {
         let (Some(first), Some(greatest)) = (self.lowest.first(), self.greatest) else { return Ok(None) };
-        let vacant = [before.greatest.map_or(i64::MIN, |last| last.saturating_add(1)).max(passed[0]), passed[1]];
-        if vacant[0] < vacant[1] && greatest >= vacant[0] {
+        let above_last = before.greatest.map_or(i64::MIN, |last| last.saturating_add(1));
+        let vacant = Span { from: above_last.max(passed.from), ..passed };
+        if !vacant.is_empty() && greatest >= vacant.from {
             let least = format!("min({})::int8", cursor.sql());
             if let Some(id) = reader.database.number(&reader.select(&least, &cursor.within(vacant)))? {
                 return Ok(Some(format!("It has a new row with {id}, which is below the watermark.")));
@@ -58,7 +59,7 @@ impl Landmarks {
         let (Some(bottom), Some(top)) = (before.lowest.first(), before.lowest.last()) else { return Ok(None) };
         let was_rewritten =
             |[table, file]: &[u32; 2]| self.storage.iter().any(|now| now[0] == *table && now[1] != *file);
-        let is_suspect = first.position < bottom.position.min(passed[1])
+        let is_suspect = first.position < bottom.position.min(passed.until)
             || first.position <= top.position
                 && (self.greatest < before.greatest || before.storage.iter().any(was_rewritten));
         if !is_suspect {

@@ -32,28 +32,48 @@ pub struct Sifted {
 }
 
 impl Taken {
-    fn covers(&self, position: i64) -> bool {
+    fn covering(&self, position: i64) -> Option<&Span> {
         self.covered
-            .get(self.covered.partition_point(|span| span[1] <= position))
-            .is_some_and(|span| span[0] <= position)
+            .get(self.covered.partition_point(|span| span.until <= position))
+            .filter(|span| span.contains(position))
     }
 
     /// Of the last covered span.
     pub fn end(&self) -> i64 {
-        self.covered.last().map_or(i64::MIN, |span| span[1])
+        self.covered.last().map_or(i64::MIN, |span| span.until)
     }
 
     pub fn cover(&mut self, mut span: Span) {
-        if span[0] >= span[1] {
+        if span.is_empty() {
             return;
         }
         self.covered.retain(|other| {
-            let is_apart = other[1] < span[0] || span[1] < other[0];
-            span = if is_apart { span } else { [span[0].min(other[0]), span[1].max(other[1])] };
+            let is_apart = other.until < span.from || span.until < other.from;
+            if !is_apart {
+                span = Span { from: span.from.min(other.from), until: span.until.max(other.until) };
+            }
             is_apart
         });
         self.covered.push(span);
-        self.covered.sort_unstable();
+        self.covered.sort_unstable_by_key(|span| span.from);
+    }
+
+    /// The query for the rows in `window`, and its columns. After the source's own come the position, the hash where it
+    /// may be needed, and last the hash by which the earlier prints were taken, if that is another.
+    fn query(&self, reader: &Reader, cursor: &Cursor, window: Span, hashed: Span) -> (String, Vec<Column>) {
+        let hash = |basis: &Basis| format!("CASE WHEN {} THEN {} END", cursor.within(hashed), basis.hash());
+        let mut added = vec![("_etl_position", cursor.position_of(&cursor.sql())), ("_etl_hash", hash(&reader.basis))];
+        if self.basis != reader.basis && self.basis.is_within(&reader.basis) {
+            added.push(("_etl_old_hash", hash(&self.basis)));
+        }
+        let (mut columns, mut list) = (reader.columns.clone(), String::from("q.*"));
+        for (name, value) in added {
+            columns.push(Column::new(name, oid::INT8));
+            list += &format!(", {value} AS {name}");
+        }
+        // What is covered at the start of the window need not even be read.
+        let from = self.covering(window.from).map_or(window.from, |span| span.until);
+        (reader.select(&list, &cursor.within(Span { from, ..window })), columns)
     }
 
     /// Reads the rows in `window` that have not been taken, and takes them. None can still come below `horizon`.
@@ -65,30 +85,23 @@ impl Taken {
         horizon: i64,
         mut old: Vec<Print>,
     ) -> Result<Sifted> {
-        let (is_rehashed, can_match) = (self.basis != reader.basis, self.basis.is_within(&reader.basis));
-        let hashed = cursor.within([old.first().map_or(horizon, |print| print[0].min(horizon)), i64::MAX]);
-        let hash = |basis: &Basis| format!("CASE WHEN {hashed} THEN {} END", basis.hash());
-        let mut added = vec![cursor.position_of(&cursor.sql()), hash(&reader.basis)];
-        added.extend((is_rehashed && can_match).then(|| hash(&self.basis)));
-        if !can_match {
+        let hashed = Span::onward(old.first().map_or(horizon, |print| print[0].min(horizon)));
+        let (query, columns) = self.query(reader, cursor, window, hashed);
+        let (width, is_rehashed) = (reader.columns.len(), self.basis != reader.basis);
+        if !self.basis.is_within(&reader.basis) {
             old.iter_mut().for_each(|print| print[1] = UNKNOWN);
         }
-        let (width, mut columns, mut list) = (reader.columns.len(), reader.columns.clone(), String::from("q.*"));
-        for (name, value) in ["_etl_position", "_etl_hash", "_etl_old_hash"].into_iter().zip(&added) {
-            columns.push(Column::new(name, oid::INT8));
-            list += &format!(", {value} AS {name}");
-        }
-        // What is covered at the start of the window need not even be read.
-        let from =
-            self.covered.iter().find(|span| (span[0]..span[1]).contains(&window[0])).map_or(window[0], |span| span[1]);
-        let query = reader.select(&list, &cursor.within([from, window[1]]));
 
-        let (mut rows, mut doubtful) = (Spool::new(&reader.columns), Spool::new(&columns));
-        let (mut is_met, mut new, mut doubts) = (vec![false; old.len()], Vec::new(), BTreeMap::<i64, usize>::new());
+        let mut rows = Spool::new(&reader.columns);
+        // Unknown rows at a position that has taken ones, and how many at each.
+        let (mut doubtful, mut doubts) = (Spool::new(&columns), BTreeMap::<i64, usize>::new());
+        // Which of the old prints a row has matched.
+        let mut is_met = vec![false; old.len()];
+        let mut new = Vec::new();
         let most = pg::memory_budget() / size_of::<Print>();
         reader.database.each(reader.start, &query, &columns, &mut |row| {
             let (position, hash, old_hash) = (row[width].int(), row[width + 1].int(), row[row.len() - 1].int());
-            if self.covers(position) {
+            if self.covering(position).is_some() {
                 return Ok(());
             }
             let twins = between(&old, [position, old_hash], [position, old_hash]);
@@ -111,13 +124,13 @@ impl Taken {
                 rows.push(&row[..width]);
             }
         });
-        self.cover([window[0], window[1].min(horizon)]);
+        self.cover(Span { until: window.until.min(horizon), ..window });
         self.basis = reader.basis.clone();
         let (count, mut is_met) = (old.len(), is_met.into_iter());
         old.retain_mut(|print| {
             let is_replaced = if is_met.next() == Some(true) { is_rehashed } else { edited.contains(&print[0]) };
             print[1] = if is_rehashed { UNKNOWN } else { print[1] };
-            !is_replaced && !self.covers(print[0])
+            !is_replaced && self.covering(print[0]).is_none()
         });
         if old.len() == count && new.is_empty() && !is_rehashed {
             return Ok(Sifted { rows, prints: None });

@@ -64,17 +64,15 @@ impl Watermark {
         self.state.greatest > self.stored.greatest
     }
 
-    fn forget(&mut self) {
-        (self.state, self.prints) = (State { cursor: self.state.cursor.take(), ..State::default() }, Some(Vec::new()));
+    pub fn forget(&mut self) {
+        self.state = State { cursor: self.state.cursor.take(), ..State::default() };
+        self.prints = Some(Vec::new());
     }
 
-    /// Unless `is_afresh`, it still knows which rows were appended.
-    pub fn reset(&mut self, is_afresh: bool) {
-        let State { greatest, floor, least, was_reset, .. } = &mut self.state;
-        (*greatest, *floor, *least, *was_reset) = (None, Floor::default(), None, true);
-        if is_afresh {
-            self.forget();
-        }
+    /// Goes back to the start, and still knows which rows were appended.
+    pub fn rewind(&mut self) {
+        self.state =
+            State { greatest: None, floor: Floor::default(), least: None, was_reset: true, ..self.state.clone() };
     }
 
     pub fn set(&mut self, reader: &Reader, cursor: &Cursor, value: &str) -> Result<()> {
@@ -85,9 +83,14 @@ impl Watermark {
         } else if self.state.cursor.as_ref().is_some_and(|before| before != cursor) {
             self.forget();
         }
-        let (cursor, floor, position) = (Some(cursor.clone()), Floor::at(position), Some(position));
-        self.state =
-            State { cursor, greatest: position, floor, least: position, landmarks: None, ..self.state.clone() };
+        self.state = State {
+            cursor: Some(cursor.clone()),
+            greatest: Some(position),
+            floor: Floor::at(position),
+            least: Some(position),
+            landmarks: None,
+            ..self.state.clone()
+        };
         Ok(())
     }
 
@@ -107,22 +110,22 @@ impl Watermark {
         if is_other {
             self.forget();
         } else if reader.is_append && self.state.has_uncounted {
-            self.state.taken.cover([i64::MIN, self.state.floor.position.unwrap_or(i64::MIN)]);
+            self.state.taken.cover(Span { until: self.state.floor.behind(0), ..ALL });
         }
-        (self.state.cursor, self.state.has_uncounted) = (Some(cursor.clone()), !reader.counts_rows());
+        self.state.cursor = Some(cursor.clone());
+        self.state.has_uncounted = !reader.counts_rows();
         Ok(())
     }
 
     /// Where a plain run reads. It has no end, so a row that is dated in the future is taken too.
     fn window(&self, start: i64, lookback: i64) -> Span {
-        let from = self.state.floor.position.map_or(i64::MIN, |floor| floor.saturating_sub(lookback));
-        [from.max(self.state.least.unwrap_or(start)), i64::MAX]
+        Span::onward(self.state.floor.behind(lookback).max(self.state.least.unwrap_or(start)))
     }
 
     /// Where the next plain run will read.
     pub fn next_window(&self, reader: &Reader, cursor: &Cursor) -> Result<Span> {
         let (start, lookback) = (reader.first_position(cursor)?, cursor.lookback(reader.source.lookback.as_deref())?);
-        Ok(if self.state.cursor.as_ref() == Some(cursor) { self.window(start, lookback) } else { [start, i64::MAX] })
+        Ok(if self.state.cursor.as_ref() == Some(cursor) { self.window(start, lookback) } else { Span::onward(start) })
     }
 
     /// Gives the positions to read, and the rows there that are new if the pipeline must tell them apart. With a `range`,
@@ -133,7 +136,7 @@ impl Watermark {
             return Ok((range, None));
         }
         let (start, lookback) = (reader.first_position(cursor)?, cursor.lookback(reader.source.lookback.as_deref())?);
-        let mut seen = sight(reader, cursor, self.window(start, lookback)[0])?;
+        let mut seen = sight(reader, cursor, self.window(start, lookback).from)?;
         let is_blind = !cursor.is_time() && seen.open.iter().any(|open| open.has_unseen_writers);
         let lookback = if is_blind && reader.source.lookback.is_none() { UNSEEN_IDS } else { lookback };
         let mut landmarks = None;
@@ -141,15 +144,12 @@ impl Watermark {
         if !cursor.is_time() && !matches!(reader.database, Database::Fetched(..)) {
             let storage = seen.open.iter().flat_map(|open| open.storage.clone()).collect();
             let now = landmarks.insert(Landmarks::new(reader, cursor, seen.greatest, storage)?);
-            self.check_restart(
-                reader,
-                cursor,
-                now,
-                [self.state.least.unwrap_or(start), self.window(start, lookback)[0]],
-            )?;
+            let passed = Span { from: self.state.least.unwrap_or(start), until: self.window(start, lookback).from };
+            self.check_restart(reader, cursor, now, passed)?;
         }
         let window = range.unwrap_or_else(|| self.window(start, lookback));
-        let (mut floor, began) = (self.state.floor.raised(cursor, &seen), Instant::now());
+        let mut floor = self.state.floor.raised(cursor, &seen);
+        let began = Instant::now();
         // What was staged must answer the same questions in the run that takes it, however long either takes.
         let may_wait = range.is_none() && !reader.source.via_loader;
         while floor.is_waiting_for(&seen) && floor.position.is_none() && may_wait && began.elapsed() < PATIENCE {
@@ -157,9 +157,9 @@ impl Watermark {
             seen.open = open_transactions(&reader.database)?;
             floor = floor.raised(cursor, &seen);
         }
-        let horizon = floor.position.map_or(i64::MIN, |floor| floor.saturating_sub(lookback));
+        let horizon = floor.behind(lookback);
         if range.is_none() {
-            let greatest = self.state.greatest.max(seen.greatest.filter(|&greatest| greatest >= window[0]));
+            let greatest = self.state.greatest.max(seen.greatest.filter(|&greatest| greatest >= window.from));
             self.state = State { greatest, floor, landmarks, was_reset: false, ..self.state.clone() };
         }
         if !reader.counts_rows() {
@@ -175,7 +175,7 @@ impl Watermark {
     fn check_restart(&mut self, reader: &Reader, cursor: &Cursor, now: &Landmarks, passed: Span) -> Result<()> {
         let Some(before) = &self.state.landmarks else { return Ok(()) };
         // After a reset nothing has been passed, but what was appended is still known.
-        let passed = if self.state.was_reset { [passed[0], self.state.taken.end()] } else { passed };
+        let passed = if self.state.was_reset { Span { until: self.state.taken.end(), ..passed } } else { passed };
         let Some(evidence) = now.restart_since(before, reader, cursor, passed)? else { return Ok(()) };
         if !self.state.was_reset && !reader.start.request.force {
             let name = reader.start.spec.pipeline.as_ref().expect("a pipeline").name.replace('\'', "''");
@@ -208,7 +208,7 @@ fn clock(reader: &Reader, cursor: &Cursor) -> Result<i64> {
 
 fn sight(reader: &Reader, cursor: &Cursor, from: i64) -> Result<Sighting> {
     let clock = clock(reader, cursor)?;
-    let among = cursor.within(if cursor.is_time() { [from, cursor.future(clock)] } else { ALL });
+    let among = cursor.within(if cursor.is_time() { Span { from, until: cursor.future(clock) } } else { ALL });
     let greatest = reader.select(&format!("max({}) AS v", cursor.sql()), &among);
     let greatest = reader.database.number(&format!("SELECT {} FROM ({greatest}) m", cursor.position_of("m.v")))?;
     let is_read_fresh = !reader.database.is_local() || pg::is_read_committed();
