@@ -130,13 +130,12 @@ pub struct Decimal<'a> {
     pub fraction: Cow<'a, str>,
 }
 
-/// It costs nothing to make, since a profile meets one in most text cells.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Misfit {
     /// The reading depends on something that the [`Spelling`] does not say. A [`Profile`] of the column may settle it.
     Unsettled(Doubt),
     /// A lower-case reason, such as "it is not a whole number".
-    Invalid(&'static str),
+    Invalid(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -171,7 +170,15 @@ impl Doubt {
     }
 }
 
-type Reading<T> = std::result::Result<T, Misfit>;
+/// A [`Misfit`] that costs nothing to make, since a profile meets one in most text cells.
+/// With one type for both, reading a CSV file takes an eighth longer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Flaw {
+    Unsettled(Doubt),
+    Invalid(&'static str),
+}
+
+type Reading<T> = std::result::Result<T, Flaw>;
 
 /// Drops blanks, no-break spaces among them, without decoding the usual text that has none.
 #[inline]

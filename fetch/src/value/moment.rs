@@ -3,13 +3,13 @@
 use chrono::NaiveDate;
 
 use super::cursor::Cursor;
-use super::{DateOrder, Doubt, Misfit, Reading, Type, pattern};
+use super::{DateOrder, Doubt, Flaw, Reading, Type, pattern};
 
 pub(super) const DAY: i64 = 86_400_000_000;
-const NOT_A_DATE: Misfit = Misfit::Invalid("it is not a date in a known spelling");
-pub(super) const OTHER_ORDER: Misfit =
-    Misfit::Invalid("it goes against the date_order that is set or settled for this column");
-pub(super) const NOT_A_TIME: Misfit = Misfit::Invalid("it is not a time of day");
+const NOT_A_DATE: Flaw = Flaw::Invalid("it is not a date in a known spelling");
+pub(super) const OTHER_ORDER: Flaw =
+    Flaw::Invalid("it goes against the date_order that is set or settled for this column");
+pub(super) const NOT_A_TIME: Flaw = Flaw::Invalid("it is not a time of day");
 /// From 1970-01-01 to 2000-01-01.
 const EPOCH_DAYS: i32 = 10_957;
 
@@ -85,7 +85,7 @@ impl Moment<'_> {
 pub(super) fn days(year: u32, month: u32, day: u32) -> Reading<i32> {
     match NaiveDate::from_ymd_opt(year as i32, month, day) {
         Some(date) if year > 0 => Ok(date.to_epoch_days() - EPOCH_DAYS),
-        _ => Err(Misfit::Invalid("the calendar has no such day")),
+        _ => Err(Flaw::Invalid("the calendar has no such day")),
     }
 }
 
@@ -144,7 +144,7 @@ pub(super) fn scan<'a>(text: &'a str, order: Option<DateOrder>, formats: &[Strin
 fn ordered(year: u32, month: u32, day: u32) -> Reading<(i32, Form)> {
     match days(year, month, day) {
         Ok(days) => Ok((days, if day == month { Form::Usual } else { Form::Ordered })),
-        Err(misfit) => days(year, day, month).map_or(Err(misfit), |_| Err(OTHER_ORDER)),
+        Err(flaw) => days(year, day, month).map_or(Err(flaw), |_| Err(OTHER_ORDER)),
     }
 }
 
@@ -183,13 +183,13 @@ fn date(at: &mut Cursor, order: Option<DateOrder>) -> Option<Reading<(i32, Form)
             (1 | 2, 4, Some(DateOrder::Ymd)) => return Some(Err(OTHER_ORDER)),
             (1 | 2, 4, None) => {
                 return Some(
-                    days(third, first.min(second), first.max(second)).and(Err(Misfit::Unsettled(Doubt::DateOrder))),
+                    days(third, first.min(second), first.max(second)).and(Err(Flaw::Unsettled(Doubt::DateOrder))),
                 );
             }
             (1 | 2, 2, Some(DateOrder::Dmy)) => (full_year(third), second, first, form),
             (1 | 2, 2, Some(DateOrder::Mdy)) => (full_year(third), first, second, form),
             (2, 1 | 2, Some(DateOrder::Ymd)) => (full_year(first), second, third, form),
-            (1 | 2, 2, None) => return Some(Err(Misfit::Unsettled(Doubt::ShortYear))),
+            (1 | 2, 2, None) => return Some(Err(Flaw::Unsettled(Doubt::ShortYear))),
             _ => return None,
         };
         return Some(days(year, month, day).map(|days| (days, form)));
@@ -233,7 +233,7 @@ fn named_month(year: (u32, usize), month: u32, day: u32, order: Option<DateOrder
     let (year, form) = match year {
         (year, 4) => (year, Form::Usual),
         (year, 2) if order.is_some() => (full_year(year), Form::ShortYear),
-        (_, 2) => return Some(Err(Misfit::Unsettled(Doubt::ShortYear))),
+        (_, 2) => return Some(Err(Flaw::Unsettled(Doubt::ShortYear))),
         _ => return None,
     };
     Some(days(year, month, day).map(|days| (days, form)))
@@ -249,7 +249,7 @@ fn gap(at: &mut Cursor) -> bool {
 
 #[inline]
 fn time_after_date<'a>(text: &'a str, mut at: Cursor<'a>, moment: &mut Moment<'a>) -> Reading<()> {
-    const BAD_TIME: Misfit = Misfit::Invalid("what follows the date is not a time of day");
+    const BAD_TIME: Flaw = Flaw::Invalid("what follows the date is not a time of day");
     let marked = at.one_of(b"Tt").is_some();
     if !marked {
         at.one_of(b",");
@@ -267,7 +267,7 @@ fn time_after_date<'a>(text: &'a str, mut at: Cursor<'a>, moment: &mut Moment<'a
         let zone = &text[text.len() - zone.len()..];
         let is_place = zone.contains('/') && zone.bytes().all(|b| b.is_ascii_alphabetic() || b"/_-".contains(&b));
         if !(spaced && (is_place || ZONES.contains(&zone))) {
-            return Err(Misfit::Invalid("what follows the time is not an offset, or a zone with only one meaning"));
+            return Err(Flaw::Invalid("what follows the time is not an offset, or a zone with only one meaning"));
         }
         moment.zone = Some(zone);
     }

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::{Decimal, Doubt, Misfit, Reading, Type};
+use super::{Decimal, Doubt, Flaw, Reading, Type};
 use crate::format::Kind;
 
-const NOT_A_NUMBER: Misfit = Misfit::Invalid("it is not a number");
+const NOT_A_NUMBER: Flaw = Flaw::Invalid("it is not a number");
 /// The most digits that a numeric holds before and after its point.
 const MAX_WHOLE: i64 = 131_072;
 const MAX_FRACTION: i64 = 16_383;
@@ -62,9 +62,9 @@ pub(super) fn scan_cell(text: &str, kind: Kind, mark: Option<char>) -> Reading<N
         (Some(number), None) if !needs_mark(text, kind, &number) => Ok(number),
         (Some(number), Some(_)) => Ok(number),
         (None, _) if scan(text, if mark == Some(',') { '.' } else { ',' }).is_none() => Err(NOT_A_NUMBER),
-        (_, None) => Err(Misfit::Unsettled(Doubt::DecimalMark)),
-        (None, Some(',')) => Err(Misfit::Invalid("the decimal_mark that is set or settled for this column is a comma")),
-        (None, Some(_)) => Err(Misfit::Invalid("the decimal_mark that is set or settled for this column is a point")),
+        (_, None) => Err(Flaw::Unsettled(Doubt::DecimalMark)),
+        (None, Some(',')) => Err(Flaw::Invalid("the decimal_mark that is set or settled for this column is a comma")),
+        (None, Some(_)) => Err(Flaw::Invalid("the decimal_mark that is set or settled for this column is a point")),
     }
 }
 
@@ -172,10 +172,10 @@ impl<'a> Number<'a> {
     }
 
     pub fn integer(&self) -> Reading<i64> {
-        const TOO_GREAT: Misfit = Misfit::Invalid("it is out of range");
+        const TOO_GREAT: Flaw = Flaw::Invalid("it is out of range");
         let decimal = self.decimal().ok_or(TOO_GREAT)?;
         if decimal.fraction.bytes().any(|digit| digit != b'0') {
-            return Err(Misfit::Invalid("it is not a whole number"));
+            return Err(Flaw::Invalid("it is not a whole number"));
         }
         let size = if decimal.whole.is_empty() { Ok(0) } else { decimal.whole.parse::<i128>() };
         size.ok().and_then(|size| i64::try_from(if decimal.negative { -size } else { size }).ok()).ok_or(TOO_GREAT)

@@ -173,7 +173,7 @@ impl Profile {
         }
         match moment::scan(text, self.known.date_order, &[]) {
             Ok(moment) => Some(Some(narrowest(moment))),
-            Err(super::Misfit::Unsettled(super::Doubt::DateOrder)) => {
+            Err(super::Flaw::Unsettled(super::Doubt::DateOrder)) => {
                 let readings = ORDERS.map(|order| moment::scan(text, Some(order), &[]).ok());
 
                 self.orders.observe(readings.map(|moment| moment.map(narrowest))).then_some(None)

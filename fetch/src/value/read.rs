@@ -1,32 +1,32 @@
 //! One cell as one type.
 
-use super::{Misfit, Reading, Spelling, Type, Value, boolean, moment, number, trim};
+use super::{Flaw, Misfit, Reading, Spelling, Type, Value, boolean, moment, number, trim};
 use crate::format::{Cell, Kind};
 
-const INEXACT: Misfit = Misfit::Invalid("the column's type would not keep it as it is");
+const INEXACT: Flaw = Flaw::Invalid("the column's type would not keep it as it is");
 
 /// For a column whose type the user chose: generous about spelling (blanks, 007, yes and no), never about value.
 #[inline(always)]
-pub fn read<'a>(cell: Cell<'a>, to: Type, spelling: &Spelling) -> Reading<Value<'a>> {
+pub fn read<'a>(cell: Cell<'a>, to: Type, spelling: &Spelling) -> Result<Value<'a>, Misfit> {
     read_as::<false>(cell, to, spelling)
 }
 
 /// For a column whose type pg_etl chose: as [`read`], but `Invalid` for whatever a [`Profile`](super::Profile) would not
 /// have left in that type, such as 02 or 2.0 for `Integer`, a time for `Date`, or an offset for `Timestamp`.
 #[inline(always)]
-pub fn read_strict<'a>(cell: Cell<'a>, to: Type, spelling: &Spelling) -> Reading<Value<'a>> {
+pub fn read_strict<'a>(cell: Cell<'a>, to: Type, spelling: &Spelling) -> Result<Value<'a>, Misfit> {
     read_as::<true>(cell, to, spelling)
 }
 
 #[inline(always)]
-fn read_as<'a, const STRICT: bool>(cell: Cell<'a>, to: Type, spelling: &Spelling) -> Reading<Value<'a>> {
+fn read_as<'a, const STRICT: bool>(cell: Cell<'a>, to: Type, spelling: &Spelling) -> Result<Value<'a>, Misfit> {
     let kind = cell.kind;
     let text = match (kind, to) {
         (Kind::Null, _) => return Ok(Value::Null),
-        (Kind::Error, _) => return Err(Misfit::Invalid("the cell holds an error, not a value")),
+        (Kind::Error, _) => return Err(misfit(Flaw::Invalid("the cell holds an error, not a value"))),
         (_, Type::Text) => return Ok(Value::Text(cell.text)),
         (_, Type::Other) => return Ok(Value::Input(cell.text.into())),
-        (_, Type::Json) => return json::<STRICT>(cell),
+        (_, Type::Json) => return json::<STRICT>(cell).map_err(misfit),
         _ => trim(cell.text),
     };
     match to {
@@ -42,7 +42,7 @@ fn read_as<'a, const STRICT: bool>(cell: Cell<'a>, to: Type, spelling: &Spelling
         Type::Bool => match boolean::scan(text) {
             Some(word) if STRICT && (kind == Kind::Text || !word.is_telling()) => Err(INEXACT),
             Some(word) => Ok(Value::Bool(word.value)),
-            None => Err(Misfit::Invalid("it is neither true nor false")),
+            None => Err(Flaw::Invalid("it is neither true nor false")),
         },
         Type::Time => match moment::scan_time(text, &spelling.formats) {
             Some(clock) if STRICT && (clock.rounded || clock.terse) => Err(INEXACT),
@@ -52,10 +52,19 @@ fn read_as<'a, const STRICT: bool>(cell: Cell<'a>, to: Type, spelling: &Spelling
         Type::Uuid => match uuid(text) {
             Some(bytes) => Ok(Value::Uuid(bytes)),
             None if STRICT => Err(INEXACT),
-            None => loose_uuid(text).map(Value::Uuid).ok_or(Misfit::Invalid("it is not a UUID")),
+            None => loose_uuid(text).map(Value::Uuid).ok_or(Flaw::Invalid("it is not a UUID")),
         },
         _ if STRICT && kind != Kind::Bytes => Err(INEXACT),
         _ => Ok(Value::Input(cell.text.into())),
+    }
+    .map_err(misfit)
+}
+
+#[cold]
+fn misfit(flaw: Flaw) -> Misfit {
+    match flaw {
+        Flaw::Unsettled(doubt) => Misfit::Unsettled(doubt),
+        Flaw::Invalid(reason) => Misfit::Invalid(reason.to_owned()),
     }
 }
 
@@ -66,9 +75,9 @@ fn number<'a, const STRICT: bool>(text: &'a str, kind: Kind, to: Type, spelling:
     }
     let number = match number::scan_cell(text, kind, spelling.decimal_mark) {
         Ok(number) => number,
-        Err(misfit) => {
+        Err(flaw) => {
             let special = number::special(text).filter(|_| to != Type::Integer && (!STRICT || kind == Kind::Float));
-            return special.map(|text| Value::Input(text.into())).ok_or(misfit);
+            return special.map(|text| Value::Input(text.into())).ok_or(flaw);
         }
     };
     if STRICT
@@ -86,8 +95,8 @@ fn number<'a, const STRICT: bool>(text: &'a str, kind: Kind, to: Type, spelling:
 
 #[inline(always)]
 fn moment<'a, const STRICT: bool>(text: &'a str, kind: Kind, to: Type, spelling: &Spelling) -> Reading<Value<'a>> {
-    const ZONED: Misfit = Misfit::Invalid("it names a time zone, and the column has none");
-    const TIMED: Misfit = Misfit::Invalid("it has a time of day");
+    const ZONED: Flaw = Flaw::Invalid("it names a time zone, and the column has none");
+    const TIMED: Flaw = Flaw::Invalid("it has a time of day");
     let moment = match moment::scan(text, spelling.date_order, formats_for(kind, spelling)) {
         Ok(moment) => moment,
         Err(_) if moment::is_far(text) => {
@@ -99,10 +108,10 @@ fn moment<'a, const STRICT: bool>(text: &'a str, kind: Kind, to: Type, spelling:
                 _ => Ok(Value::Input(text.into())),
             };
         }
-        Err(Misfit::Unsettled(doubt)) if STRICT && (kind == Kind::Text || doubt == super::Doubt::ShortYear) => {
+        Err(Flaw::Unsettled(doubt)) if STRICT && (kind == Kind::Text || doubt == super::Doubt::ShortYear) => {
             return Err(INEXACT);
         }
-        Err(misfit) => return Err(misfit),
+        Err(flaw) => return Err(flaw),
     };
     if STRICT && moment.narrowest(kind == Kind::Text).widen(to) != to {
         return Err(INEXACT);
