@@ -120,8 +120,7 @@ CREATE TABLE etl._runs (
     sqlstate text,
     error text,
     detail text,
-    hint text,
-    may_pass boolean
+    hint text
 );
 CREATE INDEX ON etl._runs (pipeline_id, run_id);
 

@@ -41,7 +41,6 @@ pub struct Report {
     error: Option<String>,
     detail: Option<String>,
     hint: Option<String>,
-    may_pass: Option<bool>,
     /// No column: it goes along to whichever process writes the row, and then prunes.
     keep_runs: u32,
 }
@@ -70,7 +69,6 @@ impl Report {
             error: Some(text(&error.message)),
             detail: error.detail.as_deref().map(text),
             hint: error.hint.as_deref().map(text),
-            may_pass: Some(error.fault.may_pass()),
             ..self
         }
     }

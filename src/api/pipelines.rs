@@ -5,11 +5,12 @@ use etl_fetch::{Fault, Result};
 use super::{Arguments, Reply, schedules};
 use crate::catalog::pipelines::{self, Given};
 use crate::catalog::targets::Registered;
-use crate::catalog::{kept, staging, watermarks};
+use crate::catalog::{kept, staging, versions, watermarks};
 use crate::pg::{self, sql};
 use crate::run::{as_owner, start_afresh_after_drop};
 use crate::source;
-use crate::spec::{Mode, OnBadFile, Options, PipelineId, Source, Spec, require};
+use crate::source::query::Watermark;
+use crate::spec::{Import, Mode, OnBadFile, Options, PipelineId, Source, Spec, require};
 use crate::target::{self, Table, types};
 
 /// What can be known before a run.
@@ -72,15 +73,23 @@ pub fn create(mut given: Arguments) -> Reply {
     save(Spec { pipeline, search_path: Some(sql(path).value()), ..spec }, &given.0).map(|()| None)
 }
 
+fn leave_source(pipeline_id: i64, old: &Source, new: &Source) {
+    if watermarks::read::<serde_json::Value>(pipeline_id).is_some() {
+        pg::notice("the watermark stays: to load rows that the source has gained below it, call etl.reset");
+    }
+    let has_watermark = |source: &Source| source.query().map(|_| source.import() == Import::Incremental);
+    if (has_watermark(old), has_watermark(new)) == (Some(false), Some(true)) && versions::has_any(pipeline_id) {
+        Watermark::note_uncounted(pipeline_id);
+    }
+    staging::forget(pipeline_id);
+    kept::discard(pipeline_id);
+}
+
 pub fn alter(mut given: Arguments) -> Reply {
     let (mut spec, id) = given.locked_pipeline("name")?;
     if let Some(source) = given.take("source")? {
+        leave_source(id, &spec.source, &source);
         spec.source = source;
-        if watermarks::read::<serde_json::Value>(id).is_some() {
-            pg::notice("the watermark stays: to load rows that the source has gained below it, call etl.reset");
-        }
-        staging::forget(id);
-        kept::discard(id);
     }
     spec.target = given.optional_table("target")?.unwrap_or(spec.target);
     let mut options = pipelines::given(id);

@@ -61,6 +61,13 @@ pub fn add(run: &Run, target_id: i64, history: Option<Description>) -> i64 {
     add.arg(run.request.trigger == Trigger::Undo).arg(spec.options.keep_versions).value()
 }
 
+/// Whether the pipeline has changed its target, and that was not undone.
+pub fn has_any(pipeline_id: i64) -> bool {
+    let any = "SELECT FROM etl._pipelines p JOIN etl._versions v USING (target_id)
+               WHERE p.id = $1::int8 AND v.pipeline_id = p.id AND NOT v.is_undo AND NOT v.undone LIMIT 1";
+    catalog(any).arg(pipeline_id).run() > 0
+}
+
 /// Whether the last version of the pipeline's target left rows in it, of which the pipeline knows the source.
 pub fn has_left_rows(pipeline_id: i64) -> bool {
     let last = "SELECT coalesce((

@@ -232,6 +232,17 @@ at_both_sites! {
         assert_eq!([s.sync(), s.ids()], ["loaded +1 ~0 -0", "1 2"]);
     }
 
+    fn a_change_from_importing_all_to_appending_what_is_new_is_refused_while_it_could_double_rows(site) {
+        for all in ["", "cursor => 'id', import => 'all'", "import => 'once'"] {
+            let s = Sync::new(site, SERIAL, all, "mode => 'replace'");
+            s.insert("(1), (2)").sync();
+            s.run(format!("SELECT etl.alter_pipeline('p', {}, {APPEND})", s.query("SELECT * FROM s", BY_SERIAL)));
+            s.insert("(3)").stops("").is("ET302").says(&["appended twice", "no watermark"]);
+            s.run("SELECT etl.set_watermark('p', 3)");
+            assert_eq!([s.sync_with("force => true"), s.sync(), s.ids()], ["loaded +1 ~0 -0", IDLE, "1 2 3"]);
+        }
+    }
+
     fn a_change_to_append_or_to_another_cursor_is_refused_while_it_could_double_rows(site) {
         let s = Sync::at(site, STAMPED);
         s.run("CREATE TABLE t (id int, at timestamptz, v text); CREATE UNIQUE INDEX i ON t (id)");

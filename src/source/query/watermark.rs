@@ -60,6 +60,13 @@ impl Watermark {
         }
     }
 
+    /// For a pipeline that has loaded rows with no watermark, and now gets one.
+    pub fn note_uncounted(pipeline_id: i64) {
+        let mut watermark = Self::read(pipeline_id);
+        watermark.state.has_uncounted = true;
+        watermark.save(None);
+    }
+
     pub fn has_risen(&self) -> bool {
         self.state.greatest > self.stored.greatest
     }
@@ -103,7 +110,10 @@ impl Watermark {
         {
             reader.start.request.guard(
                 "cannot tell which rows the table has already, so some could be appended twice".into(),
-                format!("Earlier runs had another {}.", if is_other { "cursor" } else { "mode" }),
+                format!(
+                    "Earlier runs had {}.",
+                    if is_other { "another cursor" } else { "another mode, or no watermark" }
+                ),
                 "empty the table, and call etl.reset",
             )?;
         }
