@@ -84,3 +84,8 @@ COMMENT ON FUNCTION etl._rewind IS 'Takes a pipeline''s memory back to before so
 CREATE FUNCTION etl._row_hash(seed bigint, value record) RETURNS bigint
 LANGUAGE c IMMUTABLE STRICT PARALLEL SAFE AS 'MODULE_PATHNAME', 'etl_row_hash';
 COMMENT ON FUNCTION etl._row_hash IS 'A hash of a row as it is stored, by which the workers of Citus compare theirs.';
+
+-- Citus leaves only an immutable function to its workers.
+CREATE FUNCTION etl._unpack(shard bigint, parcel bytea) RETURNS SETOF record
+LANGUAGE c IMMUTABLE STRICT ROWS 10 AS 'MODULE_PATHNAME', 'etl_call';
+COMMENT ON FUNCTION etl._unpack IS 'The rows that a run sent to a shard of Citus, unless the calling statement is on another.';

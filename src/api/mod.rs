@@ -24,6 +24,10 @@ use arguments::Arguments;
 type Reply = Result<Option<String>>;
 
 pub fn dispatch(call: &mut Call) -> Reply {
+    // It is called for each parcel on each shard, and has no time for its arguments' names.
+    if call.function == "_unpack" {
+        return crate::shards::unpack(call).map(|()| None);
+    }
     let mut given = Arguments(call.arguments());
     match call.function.clone().as_str() {
         "_source_in" => source(Source::from_text(&given.take::<String>("source")?)?),

@@ -224,7 +224,7 @@ impl Intake<'_> {
                 changed = sieve.finish(&mut passed, &present, complete.map(|_| &mut missing))?
             }
             _ if layout.distribution.is_some() && !meets_no_stored_row => {
-                if scope.is_some() || passed.len() >= shards::LEAST_STAGED {
+                if scope.is_some() || passed.len() >= shards::MANY_ROWS {
                     let (whole, missing) = (Scope::whole_table(), complete.map(|_| &mut missing));
                     passed = shards::sift(merge, &passed, &present, scope.as_ref().unwrap_or(&whole), missing)?;
                 }

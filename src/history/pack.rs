@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use etl_fetch::{Fault, Result};
-use lz4_flex::{compress_prepend_size, decompress_size_prepended};
+use lz4_flex::block::{compress_prepend_size, decompress_size_prepended, uncompressed_size};
 
 use crate::pg::{self, Block, Codec, Column, RowSink, Val, Worker, oid};
 
@@ -22,14 +22,17 @@ enum Form {
     Other(Codec),
 }
 
-fn forms(columns: &[Column]) -> Vec<Form> {
+/// If `is_checkable`, a value is left in its stored form only where `is_valid` can tell a forged one.
+fn forms(columns: &[Column], is_checkable: bool) -> Vec<Form> {
     let form = |column: &Column| match column.oid {
+        oid::NUMERIC | oid::JSON if is_checkable => Form::Other(Codec::new(column)),
         oid::BOOL
         | oid::INT2
         | oid::INT4
         | oid::INT8
         | oid::FLOAT4
         | oid::FLOAT8
+        | oid::MONEY
         | oid::DATE
         | oid::TIME
         | oid::TIMESTAMP
@@ -40,6 +43,23 @@ fn forms(columns: &[Column]) -> Vec<Form> {
         _ => Form::Other(Codec::new(column)),
     };
     columns.iter().map(form).collect()
+}
+
+/// The bounds are PostgreSQL's, in days or microseconds since 2000. The least and greatest numbers stand for infinity.
+fn is_valid(column: &Column, val: Val) -> bool {
+    match column.oid {
+        _ if column.typmod != -1 => false,
+        _ if val.is_null() => true,
+        oid::BOOL => matches!(val.int(), 0 | 1),
+        oid::DATE => matches!(i32::try_from(val.int()), Ok(i32::MIN | -2_451_545..2_145_031_949 | i32::MAX)),
+        oid::TIME => matches!(val.int(), 0..=86_400_000_000),
+        oid::TIMESTAMP | oid::TIMESTAMPTZ => {
+            matches!(val.int(), i64::MIN | -211_813_488_000_000_000..9_223_371_331_200_000_000 | i64::MAX)
+        }
+        oid::UUID => val.size() == 16,
+        oid::TEXT | oid::VARCHAR | oid::BPCHAR => val.is_valid_text(),
+        _ => true,
+    }
 }
 
 pub struct Packer<F> {
@@ -53,7 +73,16 @@ pub struct Packer<F> {
 
 impl<F: FnMut(&[u8])> Packer<F> {
     pub fn new(columns: &[Column], store: F) -> Self {
-        Self { forms: forms(columns), is_utf8: pg::is_utf8_database(), bytes: Vec::new(), earlier: None, store }
+        Self::with_forms(forms(columns, false), store)
+    }
+
+    /// For `Unpacker::checking`.
+    pub fn checkable(columns: &[Column], store: F) -> Self {
+        Self::with_forms(forms(columns, true), store)
+    }
+
+    fn with_forms(forms: Vec<Form>, store: F) -> Self {
+        Self { forms, is_utf8: pg::is_utf8_database(), bytes: Vec::new(), earlier: None, store }
     }
 
     /// One row, or several that are to stay in one piece.
@@ -101,28 +130,42 @@ impl<F: FnMut(&[u8])> Packer<F> {
     }
 }
 
-pub struct Unpacker(Vec<Form>);
+pub struct Unpacker {
+    forms: Vec<Form>,
+    /// Empty if the bytes are trusted.
+    checked: Vec<Column>,
+}
 
 impl Unpacker {
     pub fn new(columns: &[Column]) -> Self {
-        Self(forms(columns))
+        Self { forms: forms(columns, false), checked: Vec::new() }
+    }
+
+    /// For bytes that anyone may have made.
+    pub fn checking(columns: &[Column]) -> Self {
+        Self { forms: forms(columns, true), checked: columns.to_vec() }
     }
 
     /// Gives `together` rows at a time, as one.
     pub fn each(&self, piece: &[u8], together: usize, sink: RowSink) -> Result<()> {
-        let damaged = || Fault::Postgres(*b"XX001").error("stored rows of pg_etl are damaged");
-        let bytes = decompress_size_prepended(piece).map_err(|_| damaged())?;
-        let (mut rest, mut row) = (&bytes[..], Block::default());
+        let damaged = || Fault::Postgres(*b"XX001").error("packed rows of pg_etl are damaged");
+        // LZ4 makes nothing more than 255 times smaller.
+        let is_likely = uncompressed_size(piece).is_ok_and(|(size, _)| size <= piece.len() * 255);
+        let bytes = is_likely.then(|| decompress_size_prepended(piece).ok()).flatten().ok_or_else(damaged)?;
+        let (mut rest, mut row, width) = (&bytes[..], Block::default(), self.forms.len());
         while !rest.is_empty() {
-            row.reset(self.0.len() * together);
-            for (at, form) in self.0.iter().cycle().take(self.0.len() * together).enumerate() {
-                rest = match (rest, at.checked_sub(self.0.len())) {
+            row.reset(width * together);
+            for (at, form) in self.forms.iter().cycle().take(width * together).enumerate() {
+                rest = match (rest, at.checked_sub(width)) {
                     ([3, rest @ ..], Some(above)) => {
                         row.repeat(above, at);
                         rest
                     }
                     _ => read_value(rest, form, &mut row, at).ok_or_else(damaged)?,
                 };
+            }
+            if !self.checked.iter().zip(row.vals()).all(|(column, &val)| is_valid(column, val)) {
+                return Err(damaged());
             }
             sink(row.vals())?;
         }

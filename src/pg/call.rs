@@ -8,6 +8,7 @@ use pgrx::pg_sys::{self, Oid};
 use serde_json::{Map, Value};
 
 use super::spool::Datums;
+use super::types::columns_of;
 use super::value::{c_string, from_c_string};
 use super::{Codec, Column, Val, error, oid, with_settings};
 
@@ -39,6 +40,10 @@ impl Call {
         found.map(|(_, val)| val.bytes()).ok_or_else(|| Fault::BadArgument.error("the bytes cannot be NULL"))
     }
 
+    pub fn first_argument(&self) -> Val<'_> {
+        self.arguments[0].1
+    }
+
     pub fn type_of_first_argument(&self) -> Oid {
         self.arguments[0].0.oid
     }
@@ -49,13 +54,36 @@ impl Call {
         Some(unsafe { pg_sys::get_typ_typrelid(self.arguments[0].0.oid) }).filter(|&table| table != Oid::INVALID)
     }
 
-    /// Adds a row to the result of a function that returns a set. The values are of the types that it declares.
-    pub fn emit(&mut self, row: &[Val]) {
-        // SAFETY: `InitMaterializedSRF` has set both up for such a function.
+    /// For a function that returns a set, like the next three.
+    fn result(&self) -> pg_sys::ReturnSetInfo {
+        // SAFETY: `InitMaterializedSRF` has set it up for such a function.
         unsafe {
             assert!((*(*self.info).flinfo).fn_retset);
-            let result = &*(*self.info).resultinfo.cast::<pg_sys::ReturnSetInfo>();
-            self.datums.put(row, result.setDesc, result.setResult);
+            *(*self.info).resultinfo.cast()
+        }
+    }
+
+    /// The values are of the types that the function declares, or else its caller.
+    pub fn emit(&mut self, row: &[Val]) {
+        let result = self.result();
+        // SAFETY: the result's store holds rows of its descriptor.
+        unsafe { self.datums.put(row, result.setDesc, result.setResult) }
+    }
+
+    pub fn result_columns(&self) -> Vec<Column> {
+        // SAFETY: a result has a descriptor.
+        unsafe { columns_of(self.result().setDesc) }
+    }
+
+    /// The tables that the calling statement names, and the partitions that it may read.
+    pub fn tables_of_statement(&self) -> Vec<String> {
+        // SAFETY: a range table is a list of such entries, and null if it is empty.
+        unsafe {
+            let state = (*self.result().econtext).ecxt_estate.as_ref();
+            let Some(list) = state.and_then(|state| state.es_range_table.as_ref()) else { return Vec::new() };
+            let entries = std::slice::from_raw_parts(list.elements, list.length as usize).iter();
+            let tables = entries.map(|cell| (*cell.ptr_value.cast::<pg_sys::RangeTblEntry>()).relid);
+            tables.filter_map(|table| from_c_string(pg_sys::get_rel_name(table))).collect()
         }
     }
 

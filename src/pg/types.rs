@@ -12,7 +12,7 @@ pub mod oid {
     pub use pgrx::pg_sys::{
         BOOLOID as BOOL, BPCHAROID as BPCHAR, BYTEAOID as BYTEA, DATEOID as DATE, FLOAT4OID as FLOAT4,
         FLOAT8OID as FLOAT8, INT2OID as INT2, INT4OID as INT4, INT8OID as INT8, JSONBOID as JSONB, JSONOID as JSON,
-        NUMERICOID as NUMERIC, OIDOID as OID, TEXTOID as TEXT, TIDOID as TID, TIMEOID as TIME,
+        MONEYOID as MONEY, NUMERICOID as NUMERIC, OIDOID as OID, TEXTOID as TEXT, TIDOID as TID, TIMEOID as TIME,
         TIMESTAMPOID as TIMESTAMP, TIMESTAMPTZOID as TIMESTAMPTZ, UUIDOID as UUID, VARCHAROID as VARCHAR,
     };
 }
@@ -62,6 +62,11 @@ impl Column {
         // SAFETY: a catalog look-up.
         let oid = unsafe { pg_sys::getBaseTypeAndTypmod(self.oid, &mut typmod) };
         Self { oid, typmod, ..self.clone() }
+    }
+
+    /// The same, with no length or precision.
+    pub fn bare(&self) -> Self {
+        Self { typmod: -1, ..self.base() }
     }
 
     pub fn is_string(&self) -> bool {

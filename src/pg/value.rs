@@ -145,6 +145,14 @@ impl<'a> Val<'a> {
         (!self.is_null()).then(|| from_server(self.bytes()))
     }
 
+    /// Whether its content is text in the database's encoding, with no NUL.
+    pub fn is_valid_text(self) -> bool {
+        let bytes = self.bytes();
+        // SAFETY: the function reads that many bytes, and is told to raise no error.
+        bytes.iter().all(|byte| matches!(byte, 1..=127))
+            || unsafe { pg_sys::pg_verifymbstr(bytes.as_ptr().cast(), bytes.len() as i32, true) }
+    }
+
     /// Whether two values of one type are stored alike.
     #[inline]
     pub fn is_same(self, other: Val) -> bool {

@@ -4,68 +4,30 @@
 //! step's statements run through `on_workers`. Rules that need the coordinator's sequences and settings are applied to a
 //! copy of just the stored rows that are concerned.
 
+mod parcels;
 mod sift;
 mod stage;
-
-use std::collections::BTreeMap;
 
 use etl_fetch::Result;
 
 use crate::compare::Merge;
 use crate::pg::{self, Column, RowSink, Spool, Sql, oid, sql};
-use crate::statements::{self, Shards, list, quoted};
+use crate::statements::{self, FindBy, list, quoted};
 use crate::target::Layout;
+pub use parcels::unpack;
 pub use sift::sift;
 use stage::Stage;
 
-/// From so many rows on, a table on the workers pays for its making.
-pub const LEAST_STAGED: u64 = 50_000;
-/// Each shard of a statement reads all of its rows, so more rows go with fewer shards.
-const READS: u64 = 60_000;
+/// From so many rows on, a table on the workers pays for its making, and more connections do for theirs.
+pub const MANY_ROWS: u64 = 50_000;
 
-/// Runs a statement that joins the target to `rows`, as `incoming`. Only from a stage does Citus let it find rows by their
-/// place, so one is made unless `by_key`.
-pub fn on_workers(
-    merge: Merge,
-    rows: &Spool,
-    by_key: bool,
-    statement: impl Fn(Shards) -> Sql<'static>,
-    sink: RowSink,
-) -> Result<u64> {
-    let Merge { table, layout, .. } = merge;
-    if rows.len() >= LEAST_STAGED || !by_key {
-        let statement = statement(by_key.then_some(&|_| "true".into()));
-        return Stage::with(merge, rows, |stage| stage.read_by(statement).each(sink));
+/// Runs a statement that joins the target to `rows`. Only from a stage does Citus let it find rows by their place.
+pub fn on_workers(merge: Merge, rows: &Spool, by: FindBy, statement: Sql, sink: RowSink) -> Result<u64> {
+    match by {
+        FindBy::Place => Stage::with(merge, rows, |stage| stage.read_by(statement).each(sink)),
+        FindBy::Key if rows.len() < MANY_ROWS => frugally(|| parcels::run(merge, rows, &statement, sink)),
+        FindBy::Key => parcels::run(merge, rows, &statement, sink),
     }
-    let at = layout.distribution.expect("checked by the layout");
-    let (column, value, mut groups) = (layout.fields[at].column.base(), statements::incoming(at), BTreeMap::new());
-    let together = (READS / rows.len().max(1)).max(2);
-    let grouped =
-        format!("SELECT i.*, get_shard_id_for_distribution_column($1::oid, {value}) / $2::int FROM incoming i");
-    sql(grouped).arg(table.oid.to_u32()).arg(together).with("incoming", rows).for_each(|row| {
-        let group = row[rows.columns().len()].int();
-        groups.entry(group).or_insert_with(|| Spool::new(rows.columns())).push(row)
-    });
-    // The workers are to look each row up. So they are made to expect few, and kept from searching the index for all values.
-    let seldom = if layout.null_keys { String::new() } else { format!(" AND num_nulls({value}) = 0") };
-    let mut run = |rows: &Spool| {
-        // Citus chooses shards by constants only.
-        let constants =
-            format!("SELECT quote_literal(array_agg({value})), quote_literal(min({value}::text)) FROM incoming i");
-        let (mut all, mut one): (String, String) = Default::default();
-        sql(constants).with("incoming", rows).for_each(|row| {
-            (all, one) =
-                (row[0].text().unwrap_or_default().into_owned(), row[1].text().unwrap_or_default().into_owned())
-        });
-        let of_type = Column { typmod: -1, ..column.clone() }.type_name();
-        let among = |name: &str| {
-            let is =
-                |values: &str| statements::compared(&format!("{name}.{}", quoted(&column.name)), "=", values, &column);
-            format!("({} OR {}){seldom}", is(&format!("ANY ({all}::{of_type}[])")), is(&format!("{one}::{of_type}")))
-        };
-        statement(Some(&among)).with("incoming", rows).shipped(true).each(sink)
-    };
-    frugally(|| groups.values().map(&mut run).sum())
 }
 
 /// With one connection to each worker. Another takes longer to start than a small job takes.
@@ -102,11 +64,9 @@ impl StoredRows {
         };
         let ((mut keys, key), mut copy) = (key_spool(layout, &[]), Spool::new(&columns));
         wanted.for_each(|row| keys.push(&key.iter().map(|&at| row[at]).collect::<Vec<_>>()));
-        let select = |shards: Shards| {
-            let (same_key, among) = (statements::has_same_key("t", layout), shards.expect("by key")("t"));
-            sql(format!("{all} WHERE EXISTS (SELECT 1 FROM incoming i WHERE {same_key} AND {among})")).giving(&columns)
-        };
-        on_workers(merge, &keys, true, select, &mut pg::infallible(|row| copy.push(row)))?;
+        let (keys_sent, same_key) = (statements::unpacked(keys.columns()), statements::has_same_key("t", layout));
+        let select = sql(format!("{all} WHERE EXISTS (SELECT 1 FROM {keys_sent} i WHERE {same_key})")).giving(&columns);
+        on_workers(merge, &keys, FindBy::Key, select, &mut pg::infallible(|row| copy.push(row)))?;
         Ok(Self { sql: "copied".into(), copy: Some(copy) })
     }
 

@@ -87,7 +87,7 @@ pub fn rest_of_place(layout: &Layout) -> String {
 
 /// A bound in the middle of a day must not be cut to its start.
 fn bound_type(column: &Column) -> String {
-    let base = Column { typmod: -1, ..column.base() };
+    let base = column.bare();
     if base.oid == oid::DATE { "timestamp".into() } else { base.type_name() }
 }
 

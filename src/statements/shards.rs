@@ -1,7 +1,16 @@
 //! The statements that only a distributed table needs. Each join has its distribution column, so that it runs on the workers.
 
-use super::{compared, has_same_key, incoming, is_older, key_expression, list, live, stored, table_of};
+use super::{
+    column_definition, compared, has_same_key, incoming, is_older, key_expression, list, live, stored, table_of,
+};
+use crate::pg::Column;
 use crate::target::{Layout, Table};
+
+/// The rows in the spool `parcels`. The filter has a worker expect few, so that it looks each up in all but a small shard.
+pub fn unpacked(columns: &[Column]) -> String {
+    let columns = list(columns.iter().map(|column| column_definition(&column.bare())), ", ");
+    format!("(SELECT i.* FROM parcels p, etl._unpack(p.shard, p.parcel) i({columns}) WHERE num_nulls(p.parcel) = 0)")
+}
 
 /// Whether `i` differs from `t`, and is not stale.
 pub fn replaces(layout: &Layout) -> String {

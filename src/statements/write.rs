@@ -1,28 +1,28 @@
 //! The statements of the write step. With `images`, each returns the whole row before and after. One that finds
 //! rows by their place puts the `_number` first.
 
-use super::{compared, has_same_key, incoming, list, quoted, replaces, table_of};
+use super::{compared, has_same_key, incoming, list, quoted, replaces, table_of, unpacked};
 use crate::target::{Layout, Role, Table};
 
-/// For a distributed table whose rows are found by key: gives a condition on the table, under the name that it is given, which
-/// keeps the statement from other shards.
-pub type Shards<'a> = Option<&'a dyn Fn(&str) -> String>;
+/// How a statement finds the stored rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FindBy {
+    Place,
+    /// Only in a distributed table.
+    Key,
+}
 
 /// Whether the stored `row` is the one that `i` was compared with. By key, it may also be one that an `i` with no place replaces.
-fn is_at_place(row: &str, layout: &Layout, shards: Shards) -> String {
+fn is_at_place(row: &str, layout: &Layout, by: FindBy) -> String {
     let is_compared = format!("{} = i._table", table_of(row, layout));
-    let Some(among) = shards else {
-        let on_shard = layout.distribution.map(|at| {
-            let column = &layout.fields[at].column;
-            format!(" AND {}", compared(&format!("{row}.{}", quoted(&column.name)), "=", &incoming(at), column))
-        });
-        return format!("{row}.ctid = i._tid AND {is_compared}{}", on_shard.unwrap_or_default());
-    };
-    let found = format!("{} AND {}", has_same_key(row, layout), among(row));
-    match row {
-        "t" => format!("{found} AND coalesce({is_compared}, {})", replaces(layout)),
-        _ => found,
+    if by == FindBy::Key {
+        return format!("{} AND coalesce({is_compared}, {})", has_same_key(row, layout), replaces(layout));
     }
+    let on_shard = layout.distribution.map(|at| {
+        let column = &layout.fields[at].column;
+        format!(" AND {}", compared(&format!("{row}.{}", quoted(&column.name)), "=", &incoming(at), column))
+    });
+    format!("{row}.ctid = i._tid AND {is_compared}{}", on_shard.unwrap_or_default())
 }
 
 pub fn insert(table: &Table, layout: &Layout, images: bool) -> String {
@@ -33,20 +33,23 @@ pub fn insert(table: &Table, layout: &Layout, images: bool) -> String {
     format!("INSERT INTO {} AS t ({names}) {overriding} SELECT {values} FROM incoming i {returning}", table.sql)
 }
 
-fn update_with(table: &Table, layout: &Layout, shards: Shards, assignments: &str, guard: &str, images: bool) -> String {
-    let (target, same_row) = (&table.sql, is_at_place("t", layout, shards) + guard);
+fn update_with(table: &Table, layout: &Layout, by: FindBy, assignments: &str, guard: &str, images: bool) -> String {
+    let (target, same_row) = (&table.sql, is_at_place("t", layout, by) + guard);
+    let (rows, is_old) = match by {
+        FindBy::Place => ("incoming".into(), is_at_place("o", layout, by)),
+        FindBy::Key => (unpacked(&layout.spooled()), has_same_key("o", layout)),
+    };
     match images {
         // A row that someone else changed meanwhile has another xmin, and is left for the next round.
         true => format!(
-            "UPDATE {target} t SET {assignments} FROM incoming i JOIN {target} o ON {}
-             WHERE {same_row} AND t.xmin = o.xmin RETURNING i._number, o.*, t.*",
-            is_at_place("o", layout, shards)
+            "UPDATE {target} t SET {assignments} FROM {rows} i JOIN {target} o ON {is_old}
+             WHERE {same_row} AND t.xmin = o.xmin RETURNING i._number, o.*, t.*"
         ),
-        false => format!("UPDATE {target} t SET {assignments} FROM incoming i WHERE {same_row} RETURNING i._number"),
+        false => format!("UPDATE {target} t SET {assignments} FROM {rows} i WHERE {same_row} RETURNING i._number"),
     }
 }
 
-pub fn update(table: &Table, layout: &Layout, shards: Shards, images: bool) -> String {
+pub fn update(table: &Table, layout: &Layout, by: FindBy, images: bool) -> String {
     // A key that matches exactly is the same already, and may be an identity column, which cannot be set.
     let is_fixed = |at: usize| {
         let field = &layout.fields[at];
@@ -67,7 +70,7 @@ pub fn update(table: &Table, layout: &Layout, shards: Shards, images: bool) -> S
     update_with(
         table,
         layout,
-        shards,
+        by,
         &list(set.into_iter().map(|at| format!("{} = {}", quoted(&layout.fields[at].column.name), incoming(at))), ", "),
         &guard.unwrap_or_default(),
         images,
@@ -75,23 +78,23 @@ pub fn update(table: &Table, layout: &Layout, shards: Shards, images: bool) -> S
 }
 
 /// Takes the time as `$1`.
-pub fn delete_softly(table: &Table, layout: &Layout, shards: Shards, images: bool) -> String {
+pub fn delete_softly(table: &Table, layout: &Layout, by: FindBy, images: bool) -> String {
     let stamps = layout.fields.iter().filter(|field| field.role == Role::SoftDelete);
     update_with(
         table,
         layout,
-        shards,
+        by,
         &list(stamps.map(|field| format!("{} = $1::timestamptz", quoted(&field.column.name))), ", "),
         "",
         images,
     )
 }
 
-pub fn delete(table: &Table, layout: &Layout, shards: Shards, images: bool) -> String {
+pub fn delete(table: &Table, layout: &Layout, by: FindBy, images: bool) -> String {
     format!(
         "DELETE FROM {} t USING incoming i WHERE {} RETURNING i._number{}",
         table.sql,
-        is_at_place("t", layout, shards),
+        is_at_place("t", layout, by),
         if images { ", t.*" } else { "" }
     )
 }

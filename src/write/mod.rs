@@ -12,6 +12,7 @@ use crate::compare::{self, Merge, Plan, Sifted, Stored};
 use crate::decode::Reject;
 use crate::history::{Change, History};
 use crate::pg::{Numbers, Spool, Val, sql};
+use crate::statements::FindBy;
 use crate::target::Role;
 use crate::{rejects, shards, statements};
 use insert::WholeRow;
@@ -86,14 +87,13 @@ impl<'a> Writer<'a> {
             return Ok(Written { count: self.insert(rows)?, ..written });
         }
         let is_soft = change == Change::Delete && layout.with_role(Role::SoftDelete).is_some();
-        let statement = |shards: statements::Shards| {
-            sql(match change {
-                Change::Delete if is_soft => statements::delete_softly(table, layout, shards, images),
-                Change::Delete => statements::delete(table, layout, shards, images),
-                _ => statements::update(table, layout, shards, images),
-            })
-            .arg(run.started)
-        };
+        let by = if change == Change::Update && layout.is_sharded_by_key() { FindBy::Key } else { FindBy::Place };
+        let statement = sql(match change {
+            Change::Delete if is_soft => statements::delete_softly(table, layout, by, images),
+            Change::Delete => statements::delete(table, layout, by, images),
+            _ => statements::update(table, layout, by, images),
+        })
+        .arg(run.started);
         self.history.record(if is_soft { Change::Update } else { change }, |record| {
             let sink = &mut |row: &[Val]| {
                 written.numbers.insert(row[0].int() as u64);
@@ -102,11 +102,8 @@ impl<'a> Writer<'a> {
             // A place is looked for in every partition.
             let probe = table.partitions() == 1 || rows.len() * table.partitions() < table.estimated_rows() / 4;
             written.count = match layout.distribution {
-                Some(_) => {
-                    let by_key = change == Change::Update && layout.is_sharded_by_key();
-                    shards::on_workers(self.merge, rows, by_key, statement, sink)?
-                }
-                None => statement(None).with_probes("incoming", rows, probe).each(sink)?,
+                Some(_) => shards::on_workers(self.merge, rows, by, statement, sink)?,
+                None => statement.with_probes("incoming", rows, probe).each(sink)?,
             };
             Ok(())
         })?;

@@ -53,6 +53,7 @@ const FOR_ANYONE: &[&str] = &[
     "_loader_reply",
     "_row_hash",
     "_running",
+    "_unpack",
     "_validate_connection",
     "next_runs",
     "run_due",
