@@ -1,7 +1,5 @@
 //! The check step. Column and row rules judge what comes in; the others judge the table as it would be.
 
-use std::collections::HashSet;
-
 use etl_fetch::format::excerpt;
 use etl_fetch::names::match_key;
 use etl_fetch::{Error, Fault, Result};
@@ -10,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog;
 use crate::compare::Merge;
 use crate::decode::{Reject, Shape};
-use crate::pg::{self, Spool, Sql, Val, sql};
+use crate::pg::{self, Numbers, Spool, Sql, Val, sql};
 use crate::rejects::{self, EXAMPLES};
 use crate::run::Run;
 use crate::spec::choices;
@@ -154,7 +152,7 @@ impl Checks {
                 }
                 _ => unreachable!("not a row rule"),
             };
-            let (mut numbers, mut examples, mut count) = (HashSet::new(), Vec::new(), 0);
+            let (mut numbers, mut examples, mut count) = (Numbers::default(), Vec::new(), 0);
             check.planned(sql(statements::offending(table, layout, &condition)).with("incoming", &incoming))?.each(
                 &mut |row| {
                     let place = layout.place(row);
@@ -173,8 +171,8 @@ impl Checks {
                     Ok(())
                 },
             )?;
-            if !numbers.is_empty() {
-                incoming = incoming.filter(|row| Ok(!numbers.contains(&layout.number(row))))?;
+            if check.action == Action::Reject && count > 0 {
+                incoming = incoming.filter(|row| Ok(!numbers.contains(layout.number(row))))?;
             } else if let Some(&(part, _)) = examples.first() {
                 let examples = examples.into_iter().map(|example| example.1).collect();
                 check

@@ -57,7 +57,7 @@ pub struct History {
 
 impl History {
     /// To be made before anything is written.
-    pub fn new(Merge { run, table, layout, target_id }: Merge) -> Self {
+    pub fn new(Merge { run, table, layout, target_id }: Merge, was_empty: bool) -> Self {
         let columns = table.all_columns();
         let key = layout.key.iter().map(|&at| layout.fields[at].column.name.clone()).collect::<Vec<_>>();
         let description = Description {
@@ -71,7 +71,7 @@ impl History {
             target_id.is_some() && run.spec.options.keep_versions > 0 && table.is_open() && !run.request.dry_run;
         let description = is_on.then_some(description);
         Self {
-            was_empty: table.is_empty(),
+            was_empty,
             run_id: run.id,
             description,
             hasher: Digester::new(&columns),

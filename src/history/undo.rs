@@ -55,7 +55,7 @@ pub fn undo(run_id: i64) -> Result<Report> {
         let mut keyed = Layout::default();
         keyed.key = key.map(|stored| keyed.add(stored, Role::Data)).collect();
         let merge = Merge { run, table, layout: &keyed, target_id };
-        let history = History::new(merge);
+        let history = History::new(merge, table.is_empty());
         for version in undone.iter().rev() {
             let images = Images::read(version, table, false)?;
             images.in_zone(|| take_back(merge, &history, version, &images))?;

@@ -205,7 +205,6 @@ extern "C" fn pg_finfo_etl_call() -> &'static pg_sys::Pg_finfo_record {
 #[pg_guard]
 extern "C-unwind" fn _PG_init() {
     crate::settings::define();
-    super::shipped::install();
     // SAFETY: registers a function that needs no argument.
     unsafe { pg_sys::RegisterXactCallback(Some(at_end_of_transaction), ptr::null_mut()) }
 }

@@ -28,7 +28,7 @@ pub fn deduplicate(spec: &Spec, request: &Request) -> Result<Report> {
         layout.find_distribution(table, false)?;
         let merge = Merge { run, table, layout: &layout, target_id: Registered::lock(table).id };
         let (rows, older) = find_older(merge)?;
-        let history = History::new(merge).without_key();
+        let history = History::new(merge, merge.table.is_empty()).without_key();
         let deleted = Writer::new(merge, &history).apply(Change::Delete, &older)?.count;
         if deleted < older.len() && table.has_row_security {
             return Err(crate::compare::hidden_by_policy(merge));

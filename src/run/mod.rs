@@ -22,7 +22,7 @@ use crate::record::{self, Report};
 use crate::source::{Fetch, Purpose};
 use crate::spec::{OnEmpty, PipelineId, Request, Spec};
 use crate::target::{self, Layout, Table};
-use crate::{catalog, pg, write};
+use crate::{catalog, pg, shards, write};
 pub use backfill::backfill;
 pub use context::{Retry, Run, Start};
 pub use deduplicate::deduplicate;
@@ -111,16 +111,23 @@ fn is_fault_of_direct_load(error: &Error) -> bool {
 fn steps(run: &Run, fetch: &Fetch, table: Option<&Table>) -> Result<Report> {
     let Some(mut feed) = fetch.feed(run, table)? else {
         require_news(run)?;
+        if table.is_some_and(Table::is_empty) {
+            warn_if_emptied(run);
+        }
         return record::record(run, fetch, false, None);
     };
     let target = table.map(|table| (table.clone(), Registered::lock(table)));
+    let was_there = target.is_some();
     let merge_rows = |feed: &mut dyn Feed| {
         let (shape, checks) = (feed.shape()?, Checks::of(run));
         checks.columns(run, &shape)?;
         let Some((table, registered, fits)) = target::fit(run, &shape, target)? else { return Ok(None) };
         let (_held, layout) = (table.hold()?, Layout::new(run, &table, &shape, &fits)?);
         let merge = Merge { run, table: &table, layout: &layout, target_id: registered.id };
-        let history = History::new(merge);
+        let history = History::new(merge, shards::is_unwritten(&table, shape.expected_rows) || table.is_empty());
+        if was_there && history.was_empty {
+            warn_if_emptied(run);
+        }
         run.progress.step(Step::Reading);
         let sifted = compare::take(merge, &history, &checks, feed, shape.expected_rows)?;
         run.progress.step(Step::Writing);
@@ -156,14 +163,18 @@ pub fn open_target(spec: &Spec) -> Result<Option<Table>> {
     let Some(pipeline) = &spec.pipeline else { return Ok(table) };
     table.iter().try_for_each(Table::require_durable)?;
     start_afresh_after_drop(pipeline, table.as_ref());
-    if table.as_ref().is_some_and(Table::is_empty) && catalog::versions::has_left_rows(pipeline.id) {
-        let emptied = Fault::BadTarget
-            .error(format!("table \"{}\" was emptied, and what it held is not loaded again", spec.target.name));
-        pg::warn(
-            &emptied.hint(format!("To load it again, run: SELECT etl.reset('{}');", pipeline.name.replace('\'', "''"))),
-        );
-    }
     Ok(table)
+}
+
+/// For a target that was there, and has no rows.
+fn warn_if_emptied(run: &Run) {
+    let Some(pipeline) = run.spec.pipeline.as_ref().filter(|pipeline| catalog::versions::has_left_rows(pipeline.id))
+    else {
+        return;
+    };
+    let emptied = format!("table \"{}\" was emptied, and what it held is not loaded again", run.spec.target.name);
+    let hint = format!("To load it again, run: SELECT etl.reset('{}');", pipeline.name.replace('\'', "''"));
+    run.warn(Fault::BadTarget.error(emptied).hint(hint));
 }
 
 /// A table with rows that has taken the dropped one's place has what was loaded.

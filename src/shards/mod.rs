@@ -13,7 +13,7 @@ use etl_fetch::Result;
 use crate::compare::Merge;
 use crate::pg::{self, Column, RowSink, Spool, Sql, oid, sql};
 use crate::statements::{self, FindBy, list, quoted};
-use crate::target::Layout;
+use crate::target::{Layout, Table};
 pub use parcels::unpack;
 pub use sift::sift;
 use stage::Stage;
@@ -33,6 +33,14 @@ pub fn on_workers(merge: Merge, rows: &Spool, by: FindBy, statement: Sql, sink: 
 /// With one connection to each worker. Another takes longer to start than a small job takes.
 pub fn frugally<T>(work: impl FnOnce() -> T) -> T {
     pg::with_settings(&[(c"citus.max_adaptive_executor_pool_size", "1")], work)
+}
+
+/// Whether `rows` are many, and a distributed table has no pages yet. To find it empty by a query would tie all shards of a worker
+/// to one connection, and so to one core. Citus gives no sizes to a transaction that has written on the workers.
+pub fn is_unwritten(table: &Table, rows: u64) -> bool {
+    let all = "SELECT bool_and(citus_relation_size(t::oid) = 0) FROM json_array_elements_text($1::json) t";
+    let has_no_pages = || pg::attempt(|| Ok(sql(all).fixed().arg(&table.leaves).value())).unwrap_or(false);
+    table.distribution.is_some() && rows >= MANY_ROWS && table.is_open() && has_no_pages()
 }
 
 /// A spool for the key, or else the distribution column, and then `more`. Gives the places of those fields too.

@@ -248,3 +248,37 @@ fn a_key_that_is_only_spelled_differently_is_unchanged_and_new_rows_need_no_righ
     s.run(format!("GRANT SELECT, INSERT ON t TO {}", ana.user));
     assert_eq!(counts(&ana, "etl.load(etl.query('SELECT 2 AS id, ''b'' AS v'), 't')"), "1 inserted");
 }
+
+#[test]
+fn values_reach_the_workers_as_they_are_whatever_the_sessions_settings() {
+    let columns = "id numeric(9,2) PRIMARY KEY, v varchar(9), c char(3), b bit(2), j json, u uuid, d date, at timestamp(0), \
+                   i interval, m money, f float4, a text[], y bytea";
+    let s = story(&format!("CREATE TABLE t ({columns}); CREATE TABLE local ({columns})"), "");
+    s.run("INSERT INTO t (id) SELECT generate_series(1, 20)");
+    s.run(
+        r#"INSERT INTO local SELECT n, 'é€ "x"', 'a', '01', '{"a": 1.0}', gen_random_uuid(), 'infinity', '0044-03-15 12:00 BC',
+               '-1 day 2 hours', n, 0.1, '{"é,",NULL}', '\x00ff' FROM generate_series(11, 30) n"#,
+    );
+    let other = s.connect();
+    other.run("SET client_encoding = LATIN9; SET DateStyle = German; SET IntervalStyle = sql_standard");
+    assert_eq!(counts(&other, "etl.upsert('t', 'local')"), "10 inserted, 10 updated");
+    assert_eq!(s.table("(SELECT * FROM t WHERE id > 10)"), s.table("local"));
+    assert_eq!(counts(&other, "etl.upsert('t', 'local')"), "20 unchanged");
+    let written = format!("(SELECT (new).* FROM etl.changes(NULL::t, {}))", s.one("SELECT min(run_id) FROM etl.runs"));
+    assert_eq!(s.table(&written), s.table("local"));
+}
+
+#[test]
+fn long_rows_go_in_several_loads_also_after_a_shard_was_split() {
+    let s = story(KEYED, "");
+    s.put(plain(300, &[])).reload();
+    s.run(format!("SET citus.local_hostname = '{}'", s.cluster().home.display()));
+    s.run(
+        "SELECT citus_split_shard_by_split_points(shardid, ARRAY[(shardminvalue::int + 500000000)::text], \
+             ARRAY(SELECT nodeid FROM pg_dist_node WHERE groupid > 0), 'block_writes') \
+         FROM pg_dist_shard WHERE logicalrelid = 't'::regclass ORDER BY shardid LIMIT 1",
+    );
+    let long = |id: usize| format!("{id},{}", id.to_string().repeat(20_000));
+    assert_eq!(s.put(csv("id,v", 310, long)).reload(), "10 inserted, 300 updated");
+    assert_eq!(s.count("t WHERE v = repeat(id::text, 20000)"), 310);
+}

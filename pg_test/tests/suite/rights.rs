@@ -322,3 +322,33 @@ fn another_roles_pipeline_cannot_read_the_callers_upload() {
     s.pipeline("etl.query($$SELECT rows_read FROM etl.load('upload:mine.csv', 'taken')$$)", "mode => 'append'");
     admin.error("SELECT etl.upload('mine.csv', 'id\n1\n'); SELECT etl.reload('p')").is("ET101");
 }
+
+#[test]
+fn a_parcel_gives_no_value_that_its_type_would_refuse() {
+    let user = Db::new().role("ana", &["etl_user"]);
+    // An LZ4 block of up to 14 bytes that are not compressed.
+    let unpack = |hex: &str, sql_type: &str| {
+        format!("SELECT * FROM etl._unpack(1, '\\x{0:02x}000000{0:x}0{hex}') t(v {sql_type})", hex.len() / 2)
+    };
+    assert_eq!(user.rows(unpack("02020000006162", "text")), ["ab"]);
+    assert_eq!(user.rows(unpack("010100000000000000", "date")), ["2000-01-02"]);
+    for (hex, sql_type) in [
+        ("020200000061", "text"),
+        ("02020000006100", "text"),
+        ("020200000061ff", "text"),
+        ("02020000006162", "varchar(1)"),
+        ("02020000006162", "uuid"),
+        ("02020000006162", "int"),
+        ("010200000000000000", "bool"),
+        ("010200000000000000", "text"),
+        ("01feffff7f00000000", "date"),
+        ("01ffffffffffffffff", "time"),
+        ("01feffffffffffff7f", "timestamptz"),
+    ] {
+        user.error(unpack(hex, sql_type)).is("XX001");
+    }
+    for sql_type in ["numeric", "json"] {
+        user.error(unpack("02020000006162", sql_type)).is("22P02");
+    }
+    user.error("SELECT * FROM etl._unpack(1, '\\xffffffff00') t(v text)").is("XX001");
+}
