@@ -123,7 +123,8 @@ BEGIN
                 WHEN s.place IS NULL THEN format('DROP %I', name)
                 WHEN t.place IS NULL THEN format('ADD %I %s DEFAULT NULL', name, s.declaration)
                 ELSE format('ALTER %1$I DROP DEFAULT, ALTER %1$I TYPE %2$s USING NULL', name, s.declaration) END,
-            ', ' ORDER BY s.place) || ';'
+            -- Columns of fixed size come first, where a scan finds them without reading through the others.
+            ', ' ORDER BY greatest((SELECT typlen FROM pg_type WHERE oid = s.base_type), 0) DESC, s.place) || ';'
          FROM etl._latest_columns(def.source) s FULL JOIN etl._latest_columns(def.storage) t USING (name)
          WHERE s.declaration IS DISTINCT FROM t.declaration),
         CASE WHEN refill THEN format($sql$

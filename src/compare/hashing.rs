@@ -41,7 +41,7 @@ impl KeyHasher {
     pub fn new(layout: &Layout) -> Option<Self> {
         let part = |column: Column| match layout.key_match {
             _ if !settings::fast_paths() => None,
-            loosely if loosely != KeyMatch::Exact && column.is_string() => {
+            loosely if loosely.applies_to(&column) => {
                 let (case, space) = (loosely != KeyMatch::IgnoreSpace, loosely != KeyMatch::IgnoreCase);
                 TypeHash::ignoring(&column, case, space).map(Some)
             }

@@ -7,7 +7,7 @@ use super::probe::probe;
 use super::scope::Scope;
 use super::sieve::Sieve;
 use super::straight::{LEAST_ROWS, Straight};
-use super::{KeyHasher, Merge, Stored, partitions};
+use super::{KeyHasher, Meets, Merge, partitions};
 use crate::check::Checks;
 use crate::decode::{Feed, Place, Reject, Sink};
 use crate::history::History;
@@ -27,7 +27,7 @@ pub struct Sifted {
     /// The places of the stored rows that the source no longer has.
     pub missing: Spool,
     pub scope: Scope,
-    pub stored: Stored,
+    pub meets: Meets,
 }
 
 enum Route<'a> {
@@ -196,54 +196,52 @@ impl Intake<'_> {
         }
     }
 
+    /// Whether stored rows that the source lacks are to go.
+    fn lists_missing(&self) -> bool {
+        let (run, is_due) = (self.merge.run, self.scope.is_some() && !self.history.was_empty);
+        let is_unsure = is_due && run.rejects.borrow().has_unreadable_key;
+        if is_unsure {
+            let unsure = Fault::BadRow.error("deleting nothing, as a rejected row could be any of the stored ones");
+            run.warn(unsure.hint("See etl.rejects."));
+        }
+        is_due && !is_unsure
+    }
+
     fn finish(mut self) -> Result<Sifted> {
         self.decide_if_due()?;
+        let Merge { table, layout, .. } = self.merge;
+        let lists_missing = self.lists_missing();
         // Outside those partitions, a key may be stored all the same.
-        let is_vacant = self.is_vacant() && self.merge.table.is_plain && !self.merge.layout.null_keys;
-        let meets_no_stored_row = self.meets_no_stored_row();
+        let is_vacant = self.is_vacant() && table.is_plain && !layout.null_keys;
+        let mut meets = if self.meets_no_stored_row() || is_vacant { Meets::Nothing } else { Meets::Anything };
         let Intake { merge, route, mut passed, present, scope, .. } = self;
-        let (Merge { run, table, layout, .. }, mut missing) = (merge, merge.layout.spool());
-        let is_unsure = scope.is_some() && !self.history.was_empty && run.rejects.borrow().has_unreadable_key;
-        if is_unsure {
-            run.warn(
-                Fault::BadRow
-                    .error("deleting nothing, as a rejected row could be any of the stored ones")
-                    .hint("See etl.rejects."),
-            );
-        }
-        let complete = scope.as_ref().filter(|_| !is_unsure && !self.history.was_empty);
-        let mut stored = match route {
-            Route::Straight(_) => Stored::OfThisRun,
-            _ if meets_no_stored_row || is_vacant => Stored::None,
-            _ => Stored::Any,
-        };
-        let mut changed = None;
-        match (route, complete) {
-            (Route::Straight(load), _) => load.finish(),
-            (Route::Sieve(sieve), _) => {
-                changed = sieve.finish(&mut passed, &present, complete.map(|_| &mut missing))?
+        let (has_scope, scope) = (scope.is_some(), scope.unwrap_or_else(Scope::whole_table));
+        let (mut missing, mut changed) = (layout.spool(), None);
+        match route {
+            Route::Straight(load) => {
+                load.finish();
+                meets = Meets::OwnRows;
             }
-            _ if layout.distribution.is_some() && !meets_no_stored_row => {
-                if scope.is_some() || passed.len() >= shards::MANY_ROWS {
-                    let (whole, missing) = (Scope::whole_table(), complete.map(|_| &mut missing));
-                    passed = shards::sift(merge, &passed, &present, scope.as_ref().unwrap_or(&whole), missing)?;
+            Route::Sieve(sieve) => {
+                changed = sieve.finish(&mut passed, &present, lists_missing.then_some(&mut missing))?
+            }
+            _ if meets == Meets::Nothing => {}
+            _ if layout.distribution.is_some() => {
+                if has_scope || passed.len() >= shards::MANY_ROWS {
+                    passed = shards::sift(merge, &passed, &present, &scope, lists_missing.then_some(&mut missing))?;
                 }
             }
-            (_, Some(scope)) => {
-                let query = scope
-                    .query(statements::missing(table, layout, &scope.condition))
-                    .with("incoming", &passed)
-                    .with("present", &present);
-                missing = merge.places(&query);
+            _ if lists_missing => {
+                let query = scope.query(statements::missing(table, layout, &scope.condition));
+                missing = merge.places(&query.with("incoming", &passed).with("present", &present));
             }
-            (_, None) if stored == Stored::Any => {
+            _ => {
                 changed = probe(merge, &mut passed);
-                stored = if changed.is_some() { Stored::None } else { stored };
+                meets = if changed.is_some() { Meets::Nothing } else { meets };
             }
-            (_, None) => {}
         }
-        let scope = scope.filter(|_| layout.mode != Mode::Append).unwrap_or_else(Scope::whole_table);
-        Ok(Sifted { passed, changed, missing, scope, stored })
+        let scope = if layout.mode == Mode::Append { Scope::whole_table() } else { scope };
+        Ok(Sifted { passed, changed, missing, scope, meets })
     }
 }
 

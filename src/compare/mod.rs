@@ -19,7 +19,7 @@ pub use hashing::{KeyHasher, RowHasher, Seen};
 pub use intake::{Sifted, take};
 pub use scope::Scope;
 pub use twins::find_older;
-pub use verdicts::{Plan, Stored, has_repeats, hidden_by_policy, judge};
+pub use verdicts::{Meets, Plan, has_repeats, hidden_by_policy, judge};
 
 use crate::pg::{Spool, Sql, Val};
 use crate::run::Run;

@@ -23,18 +23,18 @@ pub struct Plan {
 
 /// What is known of the stored rows that the incoming ones may meet.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stored {
-    /// There are none, or the key's index will object to the odd one.
-    None,
-    /// They are this run's own, in a table that was empty.
-    OfThisRun,
-    Any,
+pub enum Meets {
+    /// Or else the key's index will object to the odd one.
+    Nothing,
+    /// In a table that was empty.
+    OwnRows,
+    Anything,
 }
 
 /// `is_first` is false for rows that were judged before, and could not be written then.
-pub fn judge(merge: Merge, rows: Spool, is_first: bool, stored: Stored) -> Result<Plan> {
+pub fn judge(merge: Merge, rows: Spool, is_first: bool, meets: Meets) -> Result<Plan> {
     let Merge { run, table, layout, target_id } = merge;
-    let is_first_load = stored == Stored::OfThisRun;
+    let is_first_load = meets == Meets::OwnRows;
     let mut plan =
         Plan { inserts: layout.spool(), updates: layout.spool(), deletes: layout.spool(), is_unjudged: false };
     if layout.key.is_empty() || rows.is_empty() {
@@ -61,7 +61,7 @@ pub fn judge(merge: Merge, rows: Spool, is_first: bool, stored: Stored) -> Resul
         is_first_load,
     };
     let is_all_new =
-        settings::fast_paths() && is_first && stored == Stored::None && !how.has_repeats && !how.has_tombstones;
+        settings::fast_paths() && is_first && meets == Meets::Nothing && !how.has_repeats && !how.has_tombstones;
     if is_all_new && !layout.is_mixed() && layout.marker.is_none() {
         return Ok(Plan { inserts: rows, is_unjudged: true, ..plan });
     }

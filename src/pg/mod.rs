@@ -20,6 +20,7 @@ mod type_hash;
 mod types;
 mod value;
 mod versions;
+mod wal;
 mod worker;
 
 pub use call::Call;

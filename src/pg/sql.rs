@@ -14,7 +14,7 @@ use super::spool::read_slot;
 use super::types::columns_of;
 use super::value::c_string;
 use super::versions::attributes;
-use super::{Block, Column, RowSink, Spool, Val, infallible, oid, quote_if_needed, shipped};
+use super::{Block, Column, RowSink, Spool, Val, infallible, oid, quote_if_needed, shipped, wal};
 
 /// Starts each statement, and so marks where in an error's context our own SQL begins.
 const MARK: &str = "/* pg_etl */ ";
@@ -282,6 +282,7 @@ struct Receiver<'a> {
 
 #[pg_guard]
 unsafe extern "C-unwind" fn receive(slot: *mut pg_sys::TupleTableSlot, dest: *mut pg_sys::DestReceiver) -> bool {
+    wal::hand_over();
     // SAFETY: `dest` is the receiver made in `each`, and the executor gives a slot that holds a row.
     unsafe {
         let Receiver { sink, unfit, row, scratch, error, .. } = &mut *dest.cast::<Receiver>();

@@ -176,3 +176,10 @@ pub fn zone_name(given: &str) -> Result<&'static str> {
             .hint("Give a name from pg_timezone_names, such as 'Europe/Paris'.")
     })
 }
+
+impl KeyMatch {
+    /// Whether a key's column is compared by anything but its own `=`.
+    pub fn applies_to(self, column: &crate::pg::Column) -> bool {
+        self != KeyMatch::Exact && column.is_string()
+    }
+}

@@ -32,47 +32,45 @@ pub fn incoming(at: usize) -> String {
     format!("i.c{at}")
 }
 
-fn key_parts(layout: &Layout, value: impl Fn(usize) -> String) -> Vec<(String, Column)> {
-    let part = |&at: &usize| {
-        (key_expression(&value(at), &layout.fields[at].column, layout.key_match), layout.fields[at].column.clone())
-    };
-    layout.key.iter().map(part).collect()
+/// What is compared of each of the key's fields, whose values `value` gives.
+pub(super) fn key_parts(layout: &Layout, value: impl Fn(usize) -> String) -> Vec<String> {
+    layout.key.iter().map(|&at| key_expression(&value(at), &layout.fields[at].column, layout.key_match)).collect()
 }
 
-fn any_null(parts: &[(String, Column)]) -> String {
-    format!("num_nulls({}) > 0", list(parts.iter().map(|part| part.0.clone()), ", "))
-}
-
-/// Ways to match `i` to `t`, each with the rows of `i` that it is for. Only arrays take NULL as a value and can still
-/// be hashed, but no index serves them, so they are kept for the keys that need it.
-fn key_joins(layout: &Layout) -> Vec<(String, String)> {
-    let (ours, theirs) = (key_parts(layout, incoming), key_parts(layout, |at| stored(layout, at)));
-    let pairs = || theirs.iter().zip(&ours);
-    let plain = list(pairs().map(|((t, column), (i, _))| compared(t, "=", i, column)), " AND ");
-    if !layout.null_keys {
-        return vec![(plain, "true".into())];
-    }
-    let with_nulls = list(pairs().map(|((t, _), (i, _))| format!("ARRAY[{t}] = ARRAY[{i}]")), " AND ");
-    let stored_null = list(theirs.iter().map(|(t, _)| format!("{t} IS NULL")), " OR ");
-    vec![(plain, format!("NOT {}", any_null(&ours))), (format!("{with_nulls} AND ({stored_null})"), any_null(&ours))]
-}
-
-/// Whether `i` and the stored `row` have the same key.
-pub fn has_same_key(row: &str, layout: &Layout) -> String {
-    let same = |&at: &usize| {
+/// Whether `i` and the stored `row` have the same key, where NULL is a value in the fields for which `may_be_null`. Only arrays
+/// take it as one and can still be hashed, but no index serves them.
+fn same_key(row: &str, layout: &Layout, may_be_null: impl Fn(usize) -> bool) -> String {
+    let theirs = key_parts(layout, |at| format!("{row}.{}", quoted(&layout.fields[at].column.name)));
+    let same = |((t, i), &at): ((String, String), &usize)| {
         let column = &layout.fields[at].column;
-        let [t, i] = [format!("{row}.{}", quoted(&column.name)), incoming(at)]
-            .map(|value| key_expression(&value, column, layout.key_match));
-        match layout.null_keys && layout.distribution != Some(at) {
-            true => format!("ARRAY[{t}::{}] = ARRAY[{i}]", column.base().type_name()),
+        let base = if layout.key_match.applies_to(column) { "text".into() } else { column.bare().type_name() };
+        match may_be_null(at) {
+            true => format!("ARRAY[{t}::{base}] = ARRAY[{i}::{base}]"),
             false => compared(&t, "=", &i, column),
         }
     };
-    list(layout.key.iter().map(same), " AND ")
+    list(theirs.into_iter().zip(key_parts(layout, incoming)).zip(&layout.key).map(same), " AND ")
+}
+
+/// In one condition, as Citus needs it.
+pub fn has_same_key(row: &str, layout: &Layout) -> String {
+    same_key(row, layout, |at| layout.null_keys && layout.distribution != Some(at))
+}
+
+/// Ways to match `i` to `t`, each with the rows of `i` that it is for. Keys with no NULL can use the index.
+fn key_joins(layout: &Layout) -> Vec<(String, String)> {
+    let plain = same_key("t", layout, |_| false);
+    if !layout.null_keys {
+        return vec![(plain, "true".into())];
+    }
+    let nulls = format!("num_nulls({})", key_parts(layout, incoming).join(", "));
+    let has_null = key_parts(layout, |at| stored(layout, at)).join(" IS NULL OR ") + " IS NULL";
+    let with_nulls = format!("{} AND ({has_null})", same_key("t", layout, |_| true));
+    vec![(plain, format!("{nulls} = 0")), (with_nulls, format!("{nulls} > 0"))]
 }
 
 pub fn key_text(layout: &Layout) -> String {
-    identity_text(key_parts(layout, incoming))
+    identity_text(key_parts(layout, incoming).into_iter().zip(layout.columns(&layout.key)))
 }
 
 /// Whether `value` says that a row is older than one with `than`. NULL is the oldest of all.
@@ -97,7 +95,7 @@ fn default(layout: &Layout, at: usize) -> String {
 /// One row for each key. For a column that some parts lack, `vN` is the value of the best row that has it, `hN` whether
 /// there is one, and `oN` its `order_by`.
 fn winners(layout: &Layout) -> String {
-    let key = list(key_parts(layout, incoming).into_iter().map(|part| part.0), ", ");
+    let key = key_parts(layout, incoming).join(", ");
     let newest = layout.order.map(|at| format!("{} DESC NULLS LAST, ", incoming(at))).unwrap_or_default();
     let best = format!("{newest}i._part DESC, i._line DESC, i._number DESC");
     let donor = |at| {
@@ -246,7 +244,7 @@ pub fn has_value_in_scope(layout: &Layout, places: &[usize], with_nulls: bool) -
 
 /// The places of all but the newest row of each key. Of equals, the primary key and then the content choose.
 pub fn older_twins(table: &Table, layout: &Layout, from: &str, table_of: &str) -> String {
-    let key = list(key_parts(layout, |at| stored(layout, at)).into_iter().map(|part| part.0), ", ");
+    let key = key_parts(layout, |at| stored(layout, at)).join(", ");
     let primary = table.primary_key().into_iter().map(|name| format!("t.{} DESC", quoted(&name)));
     let content = table.primary_key().is_empty().then(|| "ROW(t.*) USING OPERATOR(pg_catalog.*>)".into());
     let best = list(

@@ -47,7 +47,7 @@ pub fn compared(left: &str, operator: &str, right: &str, column: &Column) -> Str
 
 /// What is compared of a key column's `value`.
 pub fn key_expression(value: &str, column: &Column, key_match: KeyMatch) -> String {
-    match key_match != KeyMatch::Exact && column.is_string() {
+    match key_match.applies_to(column) {
         true => sql("SELECT etl._key_expression($1, $2)").arg(value).arg(key_match).value(),
         false => value.into(),
     }

@@ -1,8 +1,6 @@
 //! The statements that only a distributed table needs. Each join has its distribution column, so that it runs on the workers.
 
-use super::{
-    column_definition, compared, has_same_key, incoming, is_older, key_expression, list, live, stored, table_of,
-};
+use super::{column_definition, compared, has_same_key, incoming, is_older, key_parts, list, live, stored, table_of};
 use crate::pg::Column;
 use crate::target::{Layout, Table};
 
@@ -51,8 +49,7 @@ pub fn differences(
             "",
         )
     } else {
-        let part = |&at: &usize| key_expression(&incoming(at), &layout.fields[at].column, layout.key_match);
-        let rows = format!("count(*) OVER (PARTITION BY {})", list(layout.key.iter().map(part), ", "));
+        let rows = format!("count(*) OVER (PARTITION BY {})", key_parts(layout, incoming).join(", "));
         let key = list(layout.key.iter().map(|&at| stored(layout, at)), ", ");
         (if has_repeats { rows } else { "1".into() }, key, has_same_key("t", layout), "AND i._copy = 1")
     };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use etl_fetch::names::{match_key, snake_case};
 use etl_fetch::{Fault, Result};
 
-use super::{Table, layout, types};
+use super::{Table, demands, types};
 use crate::catalog::targets::Registered;
 use crate::decode::{Offer, Offered, Shape};
 use crate::pg::{self, Column, oid, sql};
@@ -144,7 +144,7 @@ pub fn fit(
         }
         Some((table, registered)) => (alter(&table, &added, &fits)?, registered),
         None => {
-            layout::require_offered(run, shape, run.spec.options.key.as_deref().unwrap_or_default())?;
+            demands::require_offered(run, shape, run.spec.options.key.as_deref().unwrap_or_default())?;
             let table = create(run, &added)?;
             let registered = Registered { is_ours: true, ..Registered::lock(&table) };
             (table, registered)

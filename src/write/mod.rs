@@ -8,7 +8,7 @@ mod update;
 
 use etl_fetch::{Error, Fault, Result};
 
-use crate::compare::{self, Merge, Plan, Sifted, Stored};
+use crate::compare::{self, Meets, Merge, Plan, Sifted};
 use crate::decode::Reject;
 use crate::history::{Change, History};
 use crate::pg::{Numbers, Spool, Val, sql};
@@ -22,10 +22,10 @@ pub use update::{Updater, can_update_directly, differences_decide};
 const MOST_ROUNDS: u32 = 50;
 
 pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
-    let Sifted { passed, mut changed, missing, scope, stored } = sifted;
+    let Sifted { passed, mut changed, missing, scope, meets } = sifted;
     let mut writer = Writer::new(merge, history);
-    let passed = if stored == Stored::Any { writer.update_unjudged(passed)? } else { passed };
-    let mut plan = compare::judge(merge, passed, true, stored)?;
+    let passed = if meets == Meets::Anything { writer.update_unjudged(passed)? } else { passed };
+    let mut plan = compare::judge(merge, passed, true, meets)?;
     // In one statement, as a deferrable constraint or a statement trigger expects.
     match changed.take_if(|_| !can_update_directly(merge)) {
         Some(rows) if plan.updates.is_empty() => plan.updates = rows,
@@ -47,13 +47,13 @@ pub fn write(merge: Merge, history: &History, sifted: Sifted) -> Result<()> {
         }
         let inserted = writer.insert_all(&plan, &mut colliding)?;
         merge.run.count(|counts| {
-            *(if stored == Stored::OfThisRun { &mut counts.duplicates } else { &mut counts.updated }) += updated;
+            *(if meets == Meets::OwnRows { &mut counts.duplicates } else { &mut counts.updated }) += updated;
             (counts.deleted, counts.inserted) = (counts.deleted + deleted, counts.inserted + inserted);
         });
         if writer.left.is_empty() {
             return merge.run.set_aside_blamed();
         }
-        plan = compare::judge(merge, std::mem::replace(&mut writer.left, merge.layout.spool()), false, stored)?;
+        plan = compare::judge(merge, std::mem::replace(&mut writer.left, merge.layout.spool()), false, meets)?;
     }
     Err(Fault::Postgres(*b"40001")
         .error(format!("could not write to table \"{}\": others keep changing the same rows", merge.table.name)))

@@ -8,7 +8,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, IndexUniqueCheck, TupleTableSlot};
 
 use super::Open;
-use crate::pg::{Val, check_for_interrupts, memory_budget, versions};
+use crate::pg::{Val, check_for_interrupts, memory_budget, versions, wal};
 
 const MOST_KEYS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
@@ -101,7 +101,7 @@ impl Indexes {
                 pg_sys::tuplesort_performsort(sort);
                 while let Some(entry) = pg_sys::tuplesort_getindextuple(sort, true).as_mut() {
                     check_for_interrupts();
-                    open.hand_over_log();
+                    wal::hand_over();
                     pg_sys::index_deform_tuple(entry, (*index).rd_att, values, nulls);
                     open.scratch.scratch(|| {
                         pg_sys::index_insert(index, values, nulls, &mut entry.t_tid, open.relation, check, hint, info)

@@ -9,7 +9,6 @@ mod look_up;
 mod route;
 mod update;
 
-use std::cell::Cell;
 use std::ptr;
 
 use etl_fetch::Fault;
@@ -31,8 +30,6 @@ unsafe extern "C-unwind" {
     );
 }
 
-const BYTES_PER_FLUSH: u64 = 2 << 20;
-
 /// An executor state for one result relation, as COPY sets it up.
 struct Open {
     relation: pg_sys::Relation,
@@ -41,7 +38,6 @@ struct Open {
     /// For each value of a row, its place in the table.
     places: Vec<usize>,
     slots: Vec<*mut TupleTableSlot>,
-    handed_over: Cell<pg_sys::XLogRecPtr>,
     scratch: Memory,
     memory: Memory,
 }
@@ -62,9 +58,7 @@ impl Open {
             (relation, state, result)
         });
         let places = numbers.iter().map(|&number| number as usize - 1).collect();
-        // SAFETY: reads a variable.
-        let handed_over = Cell::new(unsafe { pg_sys::XactLastRecEnd });
-        Self { relation, state, result, places, slots: Vec::new(), handed_over, scratch: Memory::new(), memory }
+        Self { relation, state, result, places, slots: Vec::new(), scratch: Memory::new(), memory }
     }
 
     /// For writing. The lock on a parent does not keep its partitions as they were.
@@ -125,22 +119,9 @@ impl Open {
         }
     }
 
-    /// Has the WAL writer write and flush what is logged so far, on another core. It would wake only five times a second, and
-    /// leave that work to this process whenever the buffers are full, and at the commit.
-    #[inline]
-    fn hand_over_log(&self) {
-        // SAFETY: as after an asynchronous commit.
-        unsafe {
-            if pg_sys::XactLastRecEnd > self.handed_over.get() + BYTES_PER_FLUSH {
-                self.handed_over.set(pg_sys::XactLastRecEnd);
-                pg_sys::XLogSetAsyncXactLSN(self.handed_over.get());
-            }
-        }
-    }
-
     /// Empties the first `count` slots, and frees what their rows needed.
     fn clear(&self, count: usize) {
-        self.hand_over_log();
+        super::wal::hand_over();
         // SAFETY: clearing a slot frees its row or unpins its page, and raises no error.
         unsafe {
             self.slots[..count]
