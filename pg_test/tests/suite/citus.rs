@@ -282,3 +282,12 @@ fn long_rows_go_in_several_loads_also_after_a_shard_was_split() {
     assert_eq!(s.put(csv("id,v", 310, long)).reload(), "10 inserted, 300 updated");
     assert_eq!(s.count("t WHERE v = repeat(id::text, 20000)"), 310);
 }
+
+#[test]
+fn the_manuals_example_works() {
+    let s = Story::new("");
+    let folder = s.cluster().folder();
+    let file = folder.write("leads.csv", "id,name\n1,Alice\n2,Bob\n");
+    crate::manual::run_elsewhere(&s, "citus.md", &[("/data/leads.csv", &file)]);
+    assert_eq!(s.table("leads"), ["1|Alice", "2|Bob"]);
+}

@@ -5,7 +5,8 @@
 //! | Fence | The block is |
 //! |---|---|
 //! | `sql` | run, a statement at a time. A statement ends with the line on which it has its `;`. |
-//! | `sql signature` | not run |
+//! | `sql signature` | no example, and not run |
+//! | `sql elsewhere` | run by a test that has the other servers that it needs, through [`run_elsewhere`] |
 //! | `text result` | what the last statement gave, as psql prints it. `...` stands for any text within a cell. |
 //! | `text error` | how the last statement failed, as psql prints it. Lines may be left out, and `...` is any text. |
 //! | `csv /data/leads.csv` | written to that file, from there on. Any language will do in place of `csv`. |
@@ -149,12 +150,24 @@ fn run_page(path: &Path, with_add_ons: bool) -> Result<(), String> {
             }
             (["text", "result" | "error"], Err(failure)) => return fault(format!("the statement gave\n{failure}")),
             (["copy", place], _) => stage.put(place, &fs::read(Path::new(PROJECT).join(text.trim())).unwrap()),
-            (["sql", "signature"] | [_] | [], _) => {}
+            (["sql", "signature" | "elsewhere"] | [_] | [], _) => {}
             ([_, place], _) => stage.put(place, text.as_bytes()),
             _ => return fault("this fence means nothing".into()),
         }
     }
     Ok(())
+}
+
+/// Runs the page's `sql elsewhere` block, with each text that it must have replaced.
+pub fn run_elsewhere(db: &Db, page: &str, replacements: &[(&str, &str)]) {
+    let page = fs::read_to_string(Path::new(PROJECT).join("docs").join(page)).unwrap();
+    let block = blocks(&page).into_iter().find(|block| block.fence == ["sql", "elsewhere"]).unwrap();
+    let text = replacements.iter().fold(block.text, |text, (shown, local)| {
+        assert!(text.contains(shown), "the example has no {shown}");
+        text.replace(shown, local)
+    });
+    assert!(!text.contains("example.com"), "{text}");
+    statements(&text).iter().for_each(|statement| db.run(statement));
 }
 
 #[test]

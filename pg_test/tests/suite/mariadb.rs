@@ -118,3 +118,16 @@ fn the_cursors_filter_reaches_mariadb_and_late_rows_are_found() {
     sync("0");
     assert_eq!(s.one("SELECT revenue, plain FROM upsert_id WHERE id = 1"), "0.01|2000-01-01 06:00:00.25");
 }
+
+#[test]
+fn the_manuals_example_works() {
+    let s = Story::new("");
+    let maria = MariaDb::start(s.cluster());
+    maria.run("CREATE TABLE orders AS SELECT 1 AS id, 2.5 AS total, TIMESTAMP '2025-01-01 12:00:00' AS updated_at");
+    let address = format!("'127.0.0.1', port '{}'", maria.port);
+    let local =
+        [("'db.example.com'", &*address), ("reader", "etl"), ("secret", &s.cluster().password), ("'shop'", "'crm'")];
+    crate::manual::run_elsewhere(&s, "databases.md", &local);
+    assert_eq!(counts(&s, "etl.reload('orders')"), "1 inserted");
+    assert_eq!(s.table("orders"), ["1|2.5|2025-01-01 12:00:00"]);
+}

@@ -44,7 +44,8 @@ at_both_sizes! {
             // A subscription follows only the tables that are there when it is made.
             s.run(format!("SELECT etl.reload('{name}'); TRUNCATE {name}; SELECT etl.reset('{name}')"));
         }
-        cloud.run(format!("CREATE SUBSCRIPTION targets CONNECTION '{}' PUBLICATION targets WITH (copy_data = false, streaming = on)", s.url()));
+        let shown = "host=etl.example.com dbname=shop user=replicator password=...";
+        crate::manual::run_elsewhere(&cloud, "operations.md", &[(shown, &s.url()), (";", " WITH (copy_data = false, streaming = on);")]);
         let arrives = || {
             let digest = |db: &pg_test::Db| TARGETS.map(|(name, ..)| db.one(format!("SELECT count(*), sum(hashtext(r::text)) FROM {name} r")));
             eventually("the subscriber has the same rows", || digest(&s) == digest(&cloud));
