@@ -10,6 +10,7 @@ mod pipelines;
 mod runs;
 mod schedules;
 
+use etl_fetch::api::App;
 use etl_fetch::format::Format;
 use etl_fetch::{Error, Fault, Result};
 use serde::Serialize;
@@ -34,9 +35,7 @@ pub fn dispatch(call: &mut Call) -> Reply {
         "_format_in" => format(&given.take::<String>("format")?),
         "files" => source(Source::Files(given.rest()?)),
         "query" => source(Source::Query(given.rest()?)),
-        "api" | "salesforce" | "zoho_crm" | "zoho_bigin" | "zoho_creator" | "zoho_analytics" | "dataiku" => {
-            app(&call.function, given)
-        }
+        name if App::NAMES.contains(&name) => app(name, given),
         "upload" => upload::append(&given.take::<String>("name")?, call.bytes()?).map(Some),
         "_stage" => loaders::stage(given),
         "_loader_calls" => loaders::calls(given),

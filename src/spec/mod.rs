@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use api::Api;
+pub use etl_fetch::require;
 pub use options::*;
 pub use source::*;
 
@@ -144,14 +145,6 @@ pub fn parse<T: DeserializeOwned>(value: serde_json::Value) -> Result<T> {
             }
         }
     })
-}
-
-/// Refuses the first of `rules` that is broken.
-pub fn require(rules: &[(bool, &str, &str)]) -> Result<()> {
-    match rules.iter().find(|(holds, ..)| !holds) {
-        Some((_, message, hint)) => Err(Fault::BadArgument.error(*message).hint(*hint)),
-        None => Ok(()),
-    }
 }
 
 /// Declares enums whose values are spelled in snake_case, the first being the default.
