@@ -109,9 +109,9 @@ impl Job {
 
     fn convert(&self, part: u32, batch: &Batch, Mapping { origins, has_unknown, .. }: &Mapping) -> Option<Converted> {
         if let Some(lacking) = &self.lacking {
-            let lacks_more =
-                origins.iter().zip(lacking).any(|(origin, lacking)| origin.is_none() && !lacking.contains(&part));
-            (!has_unknown && (batch.rows() == 0 || !lacks_more)).then_some(())?;
+            let has_others =
+                origins.iter().zip(lacking).any(|(origin, lacking)| origin.is_none() != lacking.contains(&part));
+            (!has_unknown && (batch.rows() == 0 || !has_others)).then_some(())?;
         }
         batch.fetch_from_other_core();
         let first = batch.lines.partition_point(|&line| line <= self.skipped_lines[part as usize]);

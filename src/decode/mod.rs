@@ -3,6 +3,7 @@
 mod cells;
 mod convert;
 mod deliver;
+mod gaps;
 mod job;
 mod jsonb;
 mod names;

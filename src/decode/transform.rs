@@ -6,6 +6,7 @@ use etl_fetch::names::match_key;
 use etl_fetch::{Error, Result};
 use regex::Regex;
 
+use super::gaps::Gaps;
 use super::{Feed, Offer, Offered, Place, Reject, Shape, Sink, SqlFeed, Wanted};
 use crate::pg::{self, Block, Column, Spool, Val, oid, recycle, sql};
 use crate::run::Run;
@@ -45,7 +46,8 @@ pub fn transformed<T>(
         return work(&mut NoRows);
     }
     let traced = with_provenance(transform).filter(|traced| pg::attempt(|| Ok(select(traced).columns())).is_ok());
-    let query = select(traced.as_deref().unwrap_or(transform));
+    let transform = traced.as_deref().unwrap_or(transform);
+    let query = select(transform);
     let output = query.columns();
     let find = |names: [&str; 2], oid| {
         output.iter().position(|column| names.contains(&column.name.as_str()) && column.oid == oid)
@@ -58,16 +60,29 @@ pub fn transformed<T>(
     }
     let parts: HashMap<_, _> = incoming.names.vals().iter().zip(0..).map(|(name, part)| (name.bytes(), part)).collect();
     let last = run.parts.len().saturating_sub(1) as u32;
-    let place_of = move |row: &[Val], number| Place {
-        part: file.and_then(|file| parts.get(row[file].bytes()).copied()).unwrap_or(last),
-        line: line.map_or(number, |line| row[line].int() as u64),
+    let gaps = &Gaps::find(run, &shape, transform, (&columns, width), &output, file.is_some());
+    let place_of = move |row: &[Val], number| {
+        let part = file.and_then(|file| parts.get(row[file].bytes()).copied()).unwrap_or(last);
+        gaps.observe(row, part);
+        Place { part, line: line.map_or(number, |line| row[line].int() as u64) }
     };
     // `SELECT *` is not a wish for these in the table.
     let is_data = |column: &Column| match PROVENANCE.contains(&column.name.as_str()) {
         true => target.is_some_and(|table| table.columns.iter().any(|stored| stored.column.name == column.name)),
         false => !column.name.starts_with("_etl_"),
     };
-    work(&mut SqlFeed::new(run, query).after_transform(output.iter().map(is_data).collect(), place_of))
+    let offered = |(at, column): (usize, &Column)| {
+        let lacking = gaps.lacking(at);
+        // Parts that all have the same columns take the fast paths. A table that is yet to get the column needs its type.
+        let is_stored = || target.is_some_and(|table| matches!(table.find(&column.name), Ok(Some(_))));
+        (is_data(column) && !(lacking.len() > last as usize && is_stored())).then_some(lacking)
+    };
+    let offered = output.iter().enumerate().map(offered).collect();
+    let done = work(&mut SqlFeed::new(run, query).after_transform(offered, place_of))?;
+    if run.counts.get().updated > 0 {
+        gaps.guard()?;
+    }
+    Ok(done)
 }
 
 /// A plain `SELECT ... FROM incoming` with each row's file and line put before its columns, so that errors can name

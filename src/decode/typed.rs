@@ -27,6 +27,8 @@ pub struct SqlFeed<'a> {
     place_of: PlaceOf<'a>,
     columns: Vec<Column>,
     origins: Vec<Origin>,
+    /// For each column of a transform, the parts that have no value for it.
+    lacking: Vec<Vec<u32>>,
 }
 
 /// The offers of a source that says which types it has.
@@ -53,16 +55,19 @@ impl<'a> SqlFeed<'a> {
     pub fn new(run: &'a Run<'a>, query: Sql<'a>) -> Self {
         let (columns, namer) = (query.columns(), Namer::new(&run.spec.options));
         let query = query.giving(&columns);
-        Self { run, query, namer, place_of: Box::new(|_, line| Place { part: 0, line }), columns, origins: Vec::new() }
+        let place_of = Box::new(|_: &[Val], line| Place { part: 0, line });
+        Self { run, query, namer, place_of, columns, origins: Vec::new(), lacking: Vec::new() }
     }
 
-    /// For a transform: `columns` has been applied already, and only `offered` of the query's columns are data.
-    pub fn after_transform(self, offered: Vec<bool>, place_of: impl Fn(&[Val], u64) -> Place + 'a) -> Self {
+    /// For a transform: `columns` has been applied already, and only `offered` of the query's columns are data. Each of
+    /// those comes with the parts that lack it.
+    pub fn after_transform(self, offered: Vec<Option<Vec<u32>>>, place_of: impl Fn(&[Val], u64) -> Place + 'a) -> Self {
         let hide = |(at, (column, offered)): (usize, (&Column, bool))| {
             if offered { column.clone() } else { column.named(&format!("{HIDDEN}{at}")) }
         };
-        let columns = self.columns.iter().zip(offered).enumerate().map(hide).collect();
-        Self { namer: Namer::default(), place_of: Box::new(place_of), columns, ..self }
+        let columns = self.columns.iter().zip(offered.iter().map(Option::is_some)).enumerate().map(hide).collect();
+        let lacking = offered.into_iter().map(Option::unwrap_or_default).collect();
+        Self { namer: Namer::default(), place_of: Box::new(place_of), columns, lacking, ..self }
     }
 }
 
@@ -71,6 +76,9 @@ const HIDDEN: &str = "_etl_hidden_";
 impl Feed for SqlFeed<'_> {
     fn shape(&mut self) -> Result<Shape> {
         let (mut shape, origins) = shape_of(self.run, &self.columns, &self.namer)?;
+        for (offer, origin) in shape.offers.iter_mut().zip(&origins) {
+            offer.lacking = self.lacking.get(origin.column).cloned().unwrap_or_default();
+        }
         let shown = shape.offers.into_iter().zip(origins).filter(|(offer, _)| !offer.name.starts_with(HIDDEN));
         (shape.offers, self.origins) = shown.unzip();
         Ok(shape)

@@ -137,3 +137,60 @@ fn preview_shows_how_columns_match_and_loads_nothing() {
     }
     assert_eq!((s.state(), s.count("etl.runs")), (before, 0));
 }
+
+const STORED: &str = "CREATE TABLE t (id int PRIMARY KEY, a text DEFAULT 'usual', b text)";
+
+#[test]
+fn a_column_that_a_file_lacks_keeps_its_value_through_a_transform() {
+    for select in
+        ["SELECT * FROM incoming", "SELECT id, lower(a) AS a, b || '' AS b FROM incoming WHERE id > 0 ORDER BY id"]
+    {
+        for batch in ["batch_size => 1", ""] {
+            let s = Story::folder(STORED, batch, &transform(select));
+            s.add("0.csv", "id,a,b\n1,a0,b0\n2,a0,b0\n5,a0,b0\n").reload();
+            s.add("1.csv", "id,a\n1,a1\n3,a1\n5,\n").add("2.csv", "id,b\n2,b2\n3,b2\n4,b2\n").reload();
+            s.reload();
+            assert_eq!(s.t(), ["1|a1|b0", "2|a0|b2", "3|a1|b2", "4|usual|b2", "5|NULL|b0"], "{select}, {batch}");
+        }
+    }
+}
+
+#[test]
+fn a_transform_may_make_up_for_a_column_that_a_file_lacks() {
+    let s =
+        Story::folder(STORED, "", &transform("SELECT id, coalesce(a, new) AS a, coalesce(b, '-') AS b FROM incoming"));
+    s.add("0.csv", "id,a,new,b\n1,a0,,b0\n2,a0,,b0\n").reload();
+    s.add("1.csv", "id,new\n1,a1\n").add("2.csv", "id,new\n2,\n").reload();
+    assert_eq!(s.t(), ["1|a1|-", "2|NULL|-"]);
+}
+
+#[test]
+fn a_null_that_may_be_for_a_lacking_column_is_refused_where_it_cannot_be_left_out() {
+    for select in [
+        "SELECT id, max(a) AS a, max(b) AS b FROM incoming GROUP BY id",
+        "SELECT id, a, b FROM (SELECT *, rank() OVER (PARTITION BY id ORDER BY _line) FROM incoming) r WHERE rank = 1",
+        "SELECT id, a, name AS b FROM incoming LEFT JOIN names ON code = b",
+    ] {
+        for other in ["", "id,a,b\n2,a2,b0\n"] {
+            let setup = format!("{STORED}; CREATE TABLE names AS SELECT 'b0' AS code, 'b0' AS name");
+            let s = Story::folder(&setup, "", &transform(select));
+            s.add("0.csv", "id,a,b\n1,a0,b0\n").reload();
+            s.add("1.csv", "id,a\n1,a1\n");
+            if !other.is_empty() {
+                s.add("2.csv", other);
+            }
+            s.fails().is("ET302").says(&["\"b\"", "1.csv"]);
+            s.run("SELECT etl.reload('p', force => true)");
+            assert_eq!(s.t()[0], "1|a1|NULL", "{select}");
+        }
+    }
+}
+
+#[test]
+fn required_columns_and_the_key_are_missed_through_a_transform() {
+    let s = Story::file(STORED, &transform("SELECT id, upper(a) AS a, b FROM incoming"));
+    s.put("id,a,b\n1,a,b\n").reload();
+    s.run("SELECT etl.add_check('p', 'whole', required_columns => '{a}')");
+    s.put("id,b\n2,b\n").fails().says(&["whole", "lacks \"a\"", "data.csv"]);
+    s.put("a,b\nx,y\n").fails().is("ET204").says(&["\"id\" for key"]);
+}
