@@ -35,3 +35,8 @@ impl Registered {
         save.arg(self.id).arg(self.is_ours).arg(&self.chosen_types).run();
     }
 }
+
+pub fn orders_latest_view(table: &Table, column: &str) -> bool {
+    let is_order = "SELECT EXISTS (SELECT FROM etl._latest_views WHERE source = $1::oid AND order_by = $2::name)";
+    catalog(is_order).arg(table.oid.to_u32()).arg(column).value()
+}

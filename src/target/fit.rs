@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use etl_fetch::names::{match_key, snake_case};
 use etl_fetch::{Fault, Result};
 
-use super::{Table, demands, types};
-use crate::catalog::targets::Registered;
+use super::{Table, demands, resolve_mode, types};
+use crate::catalog::targets::{self, Registered};
 use crate::decode::{Offer, Offered, Shape};
 use crate::pg::{self, Column, oid, sql};
-use crate::run::Run;
-use crate::spec::{KeyMatch, Mode, OnNewColumn};
+use crate::run::{Again, Run};
+use crate::spec::{KeyMatch, Mode, OnNewColumn, SeenColumn, Source};
 use crate::statements::{self, quoted};
 
 /// What becomes of one offer.
@@ -52,6 +52,43 @@ fn on_new_column(run: &Run, registered: Option<&Registered>) -> OnNewColumn {
     run.spec.options.on_new_column.unwrap_or(if is_ours { OnNewColumn::Add } else { OnNewColumn::Ignore })
 }
 
+/// Whether rows would be ordered or matched otherwise if the column were text: '9' is above '10', and a date has many
+/// spellings. An integer has only one, so it may be a key.
+fn is_compared(run: &Run, table: &Table, column: &Column) -> Result<bool> {
+    let (options, (_, key)) = (&run.spec.options, resolve_mode(run.spec, Some(table))?);
+    let key = key.iter().filter(|_| !matches!(column.oid, oid::INT2 | oid::INT4 | oid::INT8));
+    let mut names = key.chain(&options.order_by).chain(&options.partition_by);
+    Ok(names.any(|name| match_key(name) == match_key(&column.name)) || targets::orders_latest_view(table, &column.name))
+}
+
+/// Text may be numbers or times with one bad value among them, or in a spelling that is not known.
+fn refuse_order_by_text(run: &Run, shape: &Shape, fits: &[Fit]) -> Result<()> {
+    let options = &run.spec.options;
+    let Some(name) = &options.order_by else { return Ok(()) };
+    // A transform may pass on a column of `incoming`, whose type was inferred too.
+    let is_text = |seen: &SeenColumn| {
+        match_key(&seen.name) == match_key(name) && seen.sql_type.as_ref().is_none_or(|seen| seen == "text")
+    };
+    let is_passed_on = options.transform.is_some()
+        && !matches!(run.spec.source, Source::Query(_))
+        && types::declared(options, name).is_none()
+        && run.learned.borrow().incoming.iter().any(is_text);
+    let is_it = |(offer, fit): (&Offer, &Fit)| {
+        matches!(fit, Fit::Added { is_chosen: true, column } if column.is_string())
+            && (is_passed_on || matches!(offer.offered, Offered::Inferred(_)))
+            && match_key(&offer.name) == match_key(name)
+    };
+    if !shape.offers.iter().zip(fits).any(is_it) {
+        return Ok(());
+    } else if !run.is_thorough {
+        return Err(run.start_over(Again::Thoroughly));
+    }
+    Err(Fault::Ambiguous
+        .error(format!("cannot choose a type for order_by column \"{name}\""))
+        .detail("Its values are neither all numbers nor all times, and as text '9' would be newer than '10'.")
+        .hint(format!("Give its type, as in columns => '{{\"{name}\": {{\"type\": \"bigint\"}}}}'. That may be text.")))
+}
+
 /// Changes nothing.
 pub fn plan_columns(run: &Run, shape: &Shape, target: Option<(&Table, &Registered)>) -> Result<Vec<Fit>> {
     let options = &run.spec.options;
@@ -60,7 +97,7 @@ pub fn plan_columns(run: &Run, shape: &Shape, target: Option<(&Table, &Registere
         // A table may have both "Id" and "id".
         let name = if match_key(&offer.spelled) == match_key(&offer.name) { &offer.spelled } else { &offer.name };
         let stored = target.map_or(Ok(None), |(table, _)| table.find(name))?;
-        let Some((stored, (_, registered))) = stored.zip(target) else {
+        let Some((stored, (table, registered))) = stored.zip(target) else {
             // With a transform, `columns` describes what goes into it.
             let declared = types::declared(options, &offer.name).filter(|_| options.transform.is_none());
             let (is_chosen, column) =
@@ -85,6 +122,9 @@ pub fn plan_columns(run: &Run, shape: &Shape, target: Option<(&Table, &Registere
         let is_chosen = !is_declared && registered.chosen_types.get(&column.name) == Some(&column.type_name());
         let wider = is_chosen.then(|| types::holding(&column.name, Some(&column), &offer.offered)).flatten();
         Ok(match wider.filter(|to| (to.oid, to.typmod) != (column.oid, column.typmod)) {
+            Some(to) if to.is_string() && !column.is_string() && is_compared(run, table, &column)? => {
+                Fit::Stored { column, is_chosen: false }
+            }
             Some(to) => Fit::Widened { from: column, to },
             None => Fit::Stored { column, is_chosen },
         })
@@ -134,6 +174,7 @@ pub fn fit(
         }
     }
     refuse_new_columns(run, shape, &fits)?;
+    refuse_order_by_text(run, shape, &fits)?;
     point_out_unused(run, shape);
     let chosen =
         fits.iter().filter(|fit| fit.is_chosen() && !matches!(fit, Fit::Stored { .. })).filter_map(Fit::column);
@@ -142,7 +183,7 @@ pub fn fit(
         Some((table, registered)) if added.is_empty() && chosen.is_empty() => {
             return Ok(Some((table, registered, fits)));
         }
-        Some((table, registered)) => (alter(&table, &added, &fits)?, registered),
+        Some((table, registered)) => (alter(run, &table, &added, &fits)?, registered),
         None => {
             demands::require_offered(run, shape, run.spec.options.key.as_deref().unwrap_or_default())?;
             let table = create(run, &added)?;
@@ -211,7 +252,7 @@ fn create(run: &Run, columns: &[Column]) -> Result<Table> {
     Table::describe(table.oid)
 }
 
-fn alter(table: &Table, added: &[Column], fits: &[Fit]) -> Result<Table> {
+fn alter(run: &Run, table: &Table, added: &[Column], fits: &[Fit]) -> Result<Table> {
     for column in added {
         sql(format!("ALTER TABLE {} ADD COLUMN {}", table.sql, statements::column_definition(column))).run();
     }
@@ -238,6 +279,7 @@ fn alter(table: &Table, added: &[Column], fits: &[Fit]) -> Result<Table> {
                 )),
             _ => error,
         })?;
+        run.notice(format!("column \"{}\" is widened from {} to {}", to.name, from.type_name(), to.type_name()));
     }
     Table::describe(table.oid)
 }

@@ -176,3 +176,51 @@ fn a_target_that_is_no_name_in_sql_is_refused_with_the_way_out() {
             .says(&["invalid target", "double quotes"]);
     }
 }
+
+#[test]
+fn a_column_that_orders_or_matches_rows_is_not_widened_to_text() {
+    let through = "key => '{id}', order_by => 'n', transform => 'SELECT * FROM incoming'";
+    for (options, bad) in [
+        ("key => '{id}', order_by => 'n'", "2,N/A,2025-03-01"),
+        (through, "2,N/A,2025-03-01"),
+        ("key => '{id,day}'", "2,1,N/A"),
+        ("mode => 'replace_partitions', partition_by => '{day}'", "2,1,N/A"),
+    ] {
+        let s = Story::file(NO_TABLE, options);
+        s.put("id,n,day\n1,9,2025-03-01\n").reload();
+        s.put(format!("id,n,day\n1,10,2025-03-01\n{bad}\n")).fails().is("ET202").says(&["line 3", "N/A"]);
+        s.run("SELECT etl.alter_pipeline('p', max_rejects => 1); SELECT etl.reload('p')");
+        assert_eq!(s.one("SELECT max(id), max(n), pg_typeof(max(day)) FROM t"), "1|10|date", "{options}");
+    }
+    let s = Story::file(NO_TABLE, "");
+    s.put("id,n\n1,9\n").reload();
+    s.run("SELECT etl.create_latest_view('latest', 't', '{id}', 'n')");
+    s.put("id,n\n1,9\n1,N/A\n").fails().is("ET202").says(&["line 3", "N/A"]);
+}
+
+#[test]
+fn an_integer_key_may_become_text() {
+    let s = Story::file(NO_TABLE, BY_ID);
+    s.put("id,v\n1,a\n").reload();
+    assert_eq!(s.put("id,v\n1,a\nA7,b\n").reload(), "1 inserted, 1 unchanged");
+    s.noticed("\"id\" is widened from bigint to text");
+}
+
+#[test]
+fn order_by_is_created_as_text_only_if_that_is_declared() {
+    for transform in ["NULL", "'SELECT id, n FROM incoming'"] {
+        let s = Story::file(NO_TABLE, &format!("{BY_ID}, order_by => 'n', transform => {transform}"));
+        s.put("id,n\n1,9\n1,10\n2,N/A\n").fails().is("ET203").says(&["order_by", "columns =>"]);
+        s.run(r#"SELECT etl.alter_pipeline('p', columns => '{"n": {"type": "text"}}')"#);
+        s.reload();
+        assert_eq!(s.t(), ["1|9", "2|N/A"]);
+    }
+}
+
+#[test]
+fn a_member_that_a_file_has_only_far_down_is_stored() {
+    let s = Story::folder(KEYED, "", "");
+    let bare: String = (2..60_000).map(|id| format!("{{\"id\": {id}}}\n")).collect();
+    s.add("a.jsonl", r#"{"id": 1, "v": "a"}"#).add("b.jsonl", bare + r#"{"id": 0, "v": "b"}"#).reload();
+    assert_eq!(s.rows("SELECT * FROM t WHERE v IS NOT NULL ORDER BY id"), ["0|b", "1|a"]);
+}
