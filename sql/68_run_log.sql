@@ -11,6 +11,7 @@ COMMENT ON FUNCTION etl._outcome IS 'How a run ended, as etl.status looks it up.
 
 CREATE INDEX ON etl._runs (pipeline_id, etl._outcome(status, version), run_id) WHERE etl._is_plain(trigger, since, until);
 CREATE INDEX ON etl._runs (owner, run_id) WHERE pipeline_id IS NULL;
+CREATE INDEX ON etl._runs (pipeline_id, run_id) WHERE rejected > 0 AND status = 'loaded';
 CREATE INDEX ON etl._tombstones (run_id);
 
 -- Each pipeline's last plain run of each outcome.
@@ -23,7 +24,8 @@ FROM etl._pipelines p, (VALUES ('changed'), ('loaded'), ('skipped'), ('failed'))
 ) r;
 
 -- Keeps the last keep_runs of the pipeline of `run`, or of its owner's runs that have no pipeline. Older ones stay while
--- etl.status or etl.undo needs them. It waits for no lock, since it may be recording a failure for a process that waits.
+-- etl.status or etl.undo needs them. Rejects may be the only copy of their rows, so a pipeline also keeps its last keep_runs
+-- that have some. It waits for no lock, since it may be recording a failure for a process that waits.
 CREATE FUNCTION etl._prune_runs(run json) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     pipeline_of_run CONSTANT bigint := run ->> 'pipeline_id';
@@ -39,7 +41,11 @@ BEGIN
         old := ARRAY(SELECT run_id FROM etl._runs WHERE pipeline_id IS NULL AND owner = (run ->> 'owner')::oid::regrole
                      ORDER BY run_id DESC OFFSET keep LIMIT most);
     ELSE
-        old := ARRAY(SELECT run_id FROM etl._runs WHERE pipeline_id = pipeline_of_run ORDER BY run_id DESC OFFSET keep LIMIT most);
+        old := ARRAY(
+            (SELECT run_id FROM etl._runs WHERE pipeline_id = pipeline_of_run ORDER BY run_id DESC OFFSET keep LIMIT most)
+            EXCEPT
+            (SELECT run_id FROM etl._runs WHERE pipeline_id = pipeline_of_run AND rejected > 0 AND status = 'loaded'
+             ORDER BY run_id DESC LIMIT keep));
     END IF;
     IF old = '{}' THEN
         RETURN;

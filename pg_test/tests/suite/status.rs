@@ -106,6 +106,20 @@ fn retry_runs_the_same_range_again() {
 }
 
 #[test]
+fn rejects_outlast_the_runs_that_have_none() {
+    let s = Story::file(KEYED, "max_rejects => 1, keep_versions => 0");
+    s.run("SET etl.keep_runs = 2");
+    for bad in ["x", "y", "z"] {
+        s.put(format!("id,v\n{bad},a\n")).reload();
+        for id in 1..=3 {
+            s.put(format!("id,v\n{id},{bad}\n")).reload();
+            assert_eq!(s.reload(), "skipped");
+        }
+    }
+    assert_eq!(s.rows("SELECT left(raw, 1) FROM etl.rejects ORDER BY run_id"), ["y", "z"]);
+}
+
+#[test]
 fn pruning_leaves_the_ledger_the_status_and_what_can_be_undone() {
     let s = Story::folder(KEYLESS, "", "max_rejects => 1, keep_versions => 2");
     s.run("SET etl.keep_runs = 2");
