@@ -8,9 +8,18 @@ use serde_json::Value;
 use super::numbered::{self, Unit};
 use super::page::{Members, Page, says_yes};
 use super::{Reader, Session, web_url};
+use crate::format::raw_at;
 use crate::http::{Method, Request, StatusCode};
 use crate::names::match_key;
 use crate::{Fault, Location, Result, require};
+
+/// How APIs usually name the next page, the flag for one, the number of all records, and the size of a page.
+const NEXT_NAMES: &str =
+    "next nextpage nextpagetoken nextpageurl nexttoken nextcursor nexturl nextlink nextrecordsurl nextoffset";
+const MORE_NAMES: &str = "hasmore hasnext hasnextpage more morerecords";
+const TOTAL_NAMES: &str = "totalcount totalsize totalresults totalrecords total count";
+const SIZE_NAMES: &str = "limit per_page perPage page_size pageSize pagesize size count max_results maxResults $top";
+const USUAL_SIZES: [usize; 11] = [10, 20, 25, 30, 50, 100, 200, 250, 500, 1000, 2000];
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -187,22 +196,44 @@ impl Rest {
             None => next_link(&page).filter(|_| self.paging != Some(Paging::None)),
         };
         let is_first = (&first.url, &first.headers, &first.body) == (&request.url, &request.headers, &request.body);
-        let sign = || sign_of_more(&page, count).filter(|_| is_first && self.paging != Some(Paging::None));
+        let may_be_cut = is_first && self.paging != Some(Paging::None);
+        let sign = || sign_of_more(&page, count).or_else(|| self.sign_of_full_page(session, request, &page, count));
         let unreachable = |sign: String| {
             let error =
                 page.error(Fault::Ambiguous, "seems to be the first of several pages, and the next cannot be found");
             error
-                .detail(format!("It has \"{sign}\"."))
+                .detail(format!("It has {sign}."))
                 .hint("Set paging, next and page_param, or paging => 'none' if that is all.")
         };
         let next = match (self.has_more(&page), next, &self.page_param) {
             (Some(false), ..) => None,
             (Some(true), None, _) => return Err(session.endless("it says that there is more, but not where")),
-            (None, None, _) => sign().map_or(Ok(None), |sign| Err(unreachable(sign)))?,
+            (None, None, _) => may_be_cut.then(sign).flatten().map_or(Ok(None), |sign| Err(unreachable(sign)))?,
             (_, Some(token), Some(place)) => Some(put(request.clone(), place, token.into())?),
             (_, Some(link), None) => Some(session.linked(request, &link)?),
         };
         Ok((count, next))
+    }
+
+    /// For an answer that says neither that there is more, nor that there is not.
+    fn sign_of_full_page(&self, session: &Session, request: &Request, page: &Page, count: usize) -> Option<String> {
+        let mut places = SIZE_NAMES.split(' ').flat_map(|name| [name.into(), format!("body:{name}")]);
+        let asked = places.find_map(|place: String| given(request, &place));
+        // Many APIs leave `next` out of their last page. A wrong name shows in the first run, which asks for everything.
+        let is_untried = self.paging.is_none() || asked.is_none() && session.wanted.after.is_none();
+        let is_full = count > 1 && asked == Some(count as u64) || is_untried && USUAL_SIZES.contains(&count);
+        let has_end = || match self.next.as_deref().map(|place| (place, place.strip_prefix("header:"))) {
+            Some((_, Some(name))) => page.header(name).next().is_some(),
+            Some((path, None)) => raw_at(&page.body, path).is_some(),
+            None => {
+                let is_said = |(name, _): (String, String)| {
+                    [NEXT_NAMES, MORE_NAMES, TOTAL_NAMES].iter().any(|names| is_one_of(&name, names))
+                };
+                page.header("link").next().is_some() || hints(page).any(is_said)
+            }
+        };
+        (is_full && !has_end())
+            .then(|| format!("exactly {count} records, as a full page may, and does not say that they are all"))
     }
 }
 
@@ -261,20 +292,28 @@ fn outline(page: &Page) -> Vec<(String, String)> {
     found.split_off(1)
 }
 
+/// The members near the top of an answer, and its headers such as `X-Total-Count`.
+fn hints(page: &Page) -> impl Iterator<Item = (String, String)> {
+    let header = |name: &str| Some((format!("header:X-{name}"), page.header(&format!("x-{name}")).next()?));
+    let headers: Vec<_> = ["Total-Count", "Total", "Next-Page"].into_iter().filter_map(header).collect();
+    outline(page).into_iter().chain(headers)
+}
+
+fn is_one_of(path: &str, names: &str) -> bool {
+    let name = match_key(path.trim_start_matches("header:X-").rsplit('.').next().unwrap_or_default());
+    names.split(' ').any(|known| known == name)
+}
+
 /// A member by which APIs usually say that more than `count` records are to be had.
 fn sign_of_more(page: &Page, count: usize) -> Option<String> {
     let is_sign = |(path, value): &(String, String)| {
-        let (name, value) = (match_key(path.rsplit('.').next().unwrap_or_default()), value.trim_matches('"'));
-        let is = |names: &str| names.split(' ').any(|known| known == name);
-        is("next nextpage nextpagetoken nextpageurl nexttoken nextcursor nexturl nextlink nextrecordsurl nextoffset")
-            && says_yes(value)
-            || is("hasmore hasnext hasnextpage more morerecords") && value == "true"
-            || is("totalcount totalsize totalresults totalrecords total count")
-                && count > 0
-                && value.parse().is_ok_and(|all: usize| all > count)
+        let (is, value) = (|names| is_one_of(path, names), value.trim_matches('"'));
+        is(NEXT_NAMES) && says_yes(value)
+            || is(MORE_NAMES) && value == "true"
+            || is(TOTAL_NAMES) && count > 0 && value.parse().is_ok_and(|all: usize| all > count)
     };
     // In an answer that is itself the record, they are just its members.
     let is_record =
         page.records("").is_ok_and(|_| count == 1) && outline(page).iter().all(|(_, value)| !value.starts_with('['));
-    outline(page).into_iter().find(is_sign).filter(|_| !is_record).map(|(path, _)| path)
+    hints(page).find(is_sign).filter(|_| !is_record).map(|(path, _)| format!("\"{path}\""))
 }

@@ -111,7 +111,9 @@ impl CursorFormat {
 
     /// Bounds that leave out nothing of `span`, however the API rounds them and whether or not it includes them.
     pub fn around(&self, Span { from, until }: Span) -> [Option<String>; 2] {
-        let Span { from: least, until: most } = if matches!(self, Self::Integer) { ALL } else { WRITABLE };
+        // A lookback may reach below the first id, and an API may refuse a negative one.
+        let Span { from: least, until: most } =
+            if matches!(self, Self::Integer) { Span { from: -1, ..ALL } } else { WRITABLE };
         let unit = self.unit();
         [
             (from > least + unit).then(|| self.write(from - unit)),

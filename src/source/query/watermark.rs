@@ -14,6 +14,7 @@ use super::restart::Landmarks;
 use super::taken::{Print, Taken};
 use crate::catalog::watermarks;
 use crate::pg::{self, Spool};
+use crate::spec::Source;
 
 /// How long a run with no floor yet waits for open transactions, to spare the next one reading everything again.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -134,7 +135,7 @@ impl Watermark {
 
     /// Where the next plain run will read.
     pub fn next_window(&self, reader: &Reader, cursor: &Cursor) -> Result<Span> {
-        let (start, lookback) = (reader.first_position(cursor)?, cursor.lookback(reader.source.lookback.as_deref())?);
+        let (start, lookback) = (reader.first_position(cursor)?, lookback(reader, cursor)?);
         Ok(if self.state.cursor.as_ref() == Some(cursor) { self.window(start, lookback) } else { Span::onward(start) })
     }
 
@@ -145,7 +146,7 @@ impl Watermark {
         if let Some(range) = range.filter(|_| !reader.counts_rows()) {
             return Ok((range, None));
         }
-        let (start, lookback) = (reader.first_position(cursor)?, cursor.lookback(reader.source.lookback.as_deref())?);
+        let (start, lookback) = (reader.first_position(cursor)?, lookback(reader, cursor)?);
         let mut seen = sight(reader, cursor, self.window(start, lookback).from)?;
         let is_blind = !cursor.is_time() && seen.open.iter().any(|open| open.has_unseen_writers);
         let lookback = if is_blind && reader.source.lookback.is_none() { UNSEEN_IDS } else { lookback };
@@ -203,6 +204,13 @@ impl Watermark {
         self.forget();
         self.state.has_uncounted = !reader.counts_rows();
         Ok(())
+    }
+}
+
+fn lookback(reader: &Reader, cursor: &Cursor) -> Result<i64> {
+    match reader.source.lookback.as_deref() {
+        None if !cursor.is_time() && matches!(reader.start.spec.source, Source::Api(_)) => Ok(UNSEEN_IDS),
+        given => cursor.lookback(given),
     }
 }
 

@@ -4,7 +4,7 @@ use chrono::{SecondsFormat, TimeDelta, Utc};
 
 use super::*;
 
-const SINCE: &str = "cursor => 'at', cursor_param => 'since', until_param => 'until'";
+const SINCE: &str = "paging => 'none', cursor => 'at', cursor_param => 'since', until_param => 'until'";
 
 /// Neither bound is included.
 fn filtered(count: usize) -> Api {
@@ -27,6 +27,20 @@ fn a_run_asks_from_the_watermark_less_the_lookback_and_loses_no_tie_or_late_reco
     assert_eq!(api.one("SELECT status, etl.watermark('p') FROM etl.reload('p')"), "skipped|2025-03-01 00:30:00+00");
     api.list().push(json!({"id": 33, "at": null}));
     stops(&api).is("ET202").says(&["\"at\"", "cursor"]);
+}
+
+#[test]
+fn an_id_that_turns_up_late_is_not_lost() {
+    let api = Api::new(0, |request, list| {
+        let after = number(request, "after").unwrap_or(0) as u64;
+        ok(list.iter().filter(|record| record["id"].as_u64() > Some(after)).cloned().collect())
+    });
+    let api = api.with("cursor => 'id', cursor_format => 'integer', cursor_param => 'after'", "");
+    for id in [5, 3, 5000, 4100] {
+        api.list().push(item(id, 0));
+        assert_eq!(api.reload(), "1 inserted");
+    }
+    assert_eq!((api.ids(), api.last_request().param("after").unwrap()), ("3 5 4100 5000".into(), "3999".into()));
 }
 
 #[test]

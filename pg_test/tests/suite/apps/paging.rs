@@ -219,3 +219,18 @@ fn a_first_page_is_not_taken_for_all_there_is() {
     let api = Api::new(0, |_, _| ok(json!({"id": 1, "total": 25}))).with("''", BY_ID);
     assert_eq!((api.reload(), api.t()), ("1 inserted".into(), vec!["1|25".into()]));
 }
+
+#[test]
+fn a_full_page_that_says_nothing_of_more_is_not_taken_for_all_there_is() {
+    let api = Api::new(3, |_, list| ok(json!(list)).header("X-Total-Count", "7"));
+    api.refused(&api.source(""), BY_ID).is("ET203").says(&["X-Total-Count"]);
+    let api = Api::new(100, |request, list| ok(json!(list[..number(request, "limit").unwrap_or(50)])));
+    api.refused(&api.source("").replace("/items", "/items?limit=7"), BY_ID).is("ET203").says(&["exactly 7"]);
+    api.refused(&api.source(""), BY_ID).is("ET203").says(&["exactly 50", "paging => 'none'"]);
+    assert_eq!(api.with("paging => 'none'", BY_ID).reload(), "50 inserted");
+    let api = Api::new(50, |_, list| ok(json!({"items": list, "onward": null})));
+    api.refused(&api.source("'items', 'link', next => 'misspelt'"), BY_ID).is("ET203").says(&["exactly 50"]);
+    assert_eq!(api.with("'items', 'link', next => 'onward'", BY_ID).reload(), "50 inserted");
+    let api = Api::new(50, |_, list| ok(json!({"items": list, "total": 50})));
+    assert_eq!(api.with("'items'", BY_ID).reload(), "50 inserted");
+}
