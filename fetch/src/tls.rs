@@ -1,6 +1,7 @@
 //! Whom a TLS client trusts: the system's authorities, or those in a connection's `sslrootcert` alone.
 
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::path::Path;
 
 use openssl::error::ErrorStack;
@@ -8,6 +9,11 @@ use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod, SslVersion};
 use openssl::x509::store::X509StoreBuilder;
 
 use crate::{Error, Fault, Result};
+
+/// Whether what is sent there stays on this machine.
+pub(crate) fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
 
 fn unusable(option: &str, why: impl Display) -> Error {
     Fault::BadArgument.error(format!("cannot use {option}: {why}"))

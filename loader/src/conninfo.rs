@@ -110,7 +110,6 @@ fn take_tls(settings: &mut Settings, host: &str) -> Result<Tls> {
         Some(mode) if is_system && mode != "verify-full" => {
             return Err(invalid("sslrootcert=system needs sslmode=verify-full"));
         }
-        Some("verify-ca") if authorities.is_none() => return Err(invalid("sslmode=verify-ca needs sslrootcert")),
         given => Mode::of(host, given, authorities.is_some())?,
     };
     let certificate = file("sslcert", ".postgresql/postgresql.crt");

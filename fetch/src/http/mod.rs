@@ -116,6 +116,8 @@ impl Client {
         let request =
             self.service.headers.iter().try_fold(request.clone(), |to, (name, value)| to.header(name, value))?;
         if let Some(signer) = &self.service.signer {
+            // A signature is good for one request, but this is good for any.
+            self.access.option("sas_token").map(|_| self.sign_in.require_private(&request.url)).transpose()?;
             return self.persist(&|| signer(request.clone()), shown, cancel);
         }
         let attempt = || {

@@ -8,13 +8,14 @@ use chrono::{TimeDelta, Utc};
 use openssl::{hash::MessageDigest, pkey::PKey, sign::Signer};
 use serde_json::{Value, json};
 
-use super::{Client, Method, Request, encode};
+use super::{Client, Method, Request, Url, encode};
+use crate::tls::is_loopback;
 use crate::tokens::{TokenCache, Tokens};
 use crate::{Cancel, Connection, Fault, Location, Result};
 
 /// `token_scheme` is the word before a token, `Bearer` unless set. `client_auth` is `body` unless set to `basic`.
 pub const SERVER_OPTIONS: &[&str] =
-    &["api_key_header", "api_key_param", "token_url", "token_scheme", "scope", "client_auth"];
+    &["api_key_header", "api_key_param", "token_url", "token_scheme", "scope", "client_auth", "allow_http"];
 pub const MAPPING_OPTIONS: &[&str] =
     &["user", "password", "token", "api_key", "client_id", "client_secret", "refresh_token", "service_account_key"];
 
@@ -64,7 +65,22 @@ impl SignIn {
         format!("Basic {}", self.hide(&BASE64_STANDARD.encode(format!("{user}:{password}"))))
     }
 
+    pub fn require_private(&self, url: &Url) -> Result<()> {
+        let host = url.host_str().unwrap_or_default();
+        if url.scheme() == "https" || is_loopback(host) || self.option("allow_http") == Some("true") {
+            return Ok(());
+        }
+        Err(Fault::BadArgument
+            .error(format!("cannot send credentials to \"{host}\" over http://, which is not encrypted"))
+            .hint(
+                "Use https://. On a network that you trust, give the connection's server the option allow_http 'true'.",
+            ))
+    }
+
     pub fn sign(&self, mut request: Request, access_token: Option<&str>) -> Result<Request> {
+        if access_token.is_some() || ["api_key", "token", "user"].iter().any(|name| self.option(name).is_some()) {
+            self.require_private(&request.url)?;
+        }
         if let Some(key) = self.option("api_key") {
             request = match (self.option("api_key_header"), self.option("api_key_param")) {
                 (Some(name), None) => request.header(name, key)?,
@@ -132,6 +148,7 @@ impl SignIn {
                 .error("the connection has no valid token_url, which OAuth needs")
                 .hint("Add it with ALTER SERVER ... OPTIONS (ADD token_url 'https://...').")
         })?;
+        self.require_private(&url)?;
         let mut request = Request::new(Method::POST, url).header("Accept", "application/json")?;
         let assertion =
             self.option("service_account_key").map(|key| self.assertion(key, request.url.as_str())).transpose()?;
@@ -183,3 +200,23 @@ impl SignIn {
 
 /// What Box wants to know besides a client's credentials.
 const TENANT: [&str; 2] = ["box_subject_type", "box_subject_id"];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_leave_this_machine_in_the_clear_only_where_that_is_allowed() {
+        let are_sent = |url: &str, allow_http: &str| {
+            let options = [("token", "secret"), ("token_url", url), ("allow_http", allow_http)];
+            let sign_in = SignIn::new(None, &options.map(|(name, value)| (name, value.into())));
+            [sign_in.sign(Request::get(url.parse().unwrap()), None).is_ok(), sign_in.token_request(None).is_ok()]
+        };
+        assert_eq!(are_sent("http://a.test/", "false"), [false; 2]);
+        assert_eq!(are_sent("http://a.test/", "true"), [true; 2]);
+        for url in ["https://a.test/", "http://localhost:8080/", "http://127.0.0.1/", "http://[::1]/"] {
+            assert_eq!(are_sent(url, "false"), [true; 2], "{url}");
+        }
+        assert!(SignIn::new(None, &[]).sign(Request::get("http://a.test/".parse().unwrap()), None).is_ok());
+    }
+}

@@ -1,13 +1,12 @@
 //! How a connection to PostgreSQL is encrypted, and how far the server's certificate is checked.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use openssl::ssl::{SslFiletype, SslVerifyMode};
 use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::config::SslMode;
 
-use crate::tls::{blaming, trusting};
+use crate::tls::{blaming, is_loopback, trusting};
 use crate::{Fault, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -22,13 +21,17 @@ pub enum Mode {
 impl Mode {
     /// Unlike libpq, this verifies by default whatever leaves the machine.
     pub fn of(host: &str, sslmode: Option<&str>, has_authorities: bool) -> Result<Mode> {
-        let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
         let mode = match sslmode {
-            None if is_local && !has_authorities => Mode::Prefer,
+            None if is_loopback(host) && !has_authorities => Mode::Prefer,
             None | Some("verify-full") => Mode::VerifyFull,
             Some("disable") => Mode::Disable,
             Some("allow" | "prefer") => Mode::Prefer,
             Some("require") if !has_authorities => Mode::Require,
+            // Anyone can get a certificate from a public authority, so it proves nothing but its name.
+            Some("verify-ca") if !has_authorities => {
+                let error = Fault::BadArgument.error("sslmode=verify-ca needs sslrootcert");
+                return Err(error.hint("Name the authority of the server's certificate, or use verify-full."));
+            }
             Some("require" | "verify-ca") => Mode::VerifyCa,
             Some(_) => {
                 let error = Fault::BadArgument.error("unknown sslmode");

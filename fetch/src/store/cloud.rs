@@ -10,7 +10,7 @@ use crate::{Cancel, Error, Fault, Result};
 
 const MAX_PAGE_BYTES: usize = 32 << 20;
 
-pub const OAUTH_SERVER: &[&str] = &["endpoint", "sslrootcert", "token_url", "scope"];
+pub const OAUTH_SERVER: &[&str] = &["endpoint", "sslrootcert", "token_url", "scope", "allow_http"];
 pub const OAUTH_MAPPING: &[&str] = &["token", "client_id", "client_secret", "refresh_token"];
 
 pub struct Cloud {

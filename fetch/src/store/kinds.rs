@@ -51,6 +51,7 @@ pub fn check_values<'a>(option: impl Fn(&str) -> Option<&'a str>) -> Result<()> 
         (holds("token_url", &is_address), "invalid token_url", address),
         (holds("region", &is_word), "invalid region", "Give its code, such as eu-west-1."),
         (matches!(option("implicit_tls"), None | Some("true" | "false")), "invalid implicit_tls", "Use true or false."),
+        (matches!(option("allow_http"), None | Some("true" | "false")), "invalid allow_http", "Use true or false."),
         (matches!(option("client_auth"), None | Some("body" | "basic")), "invalid client_auth", "Use body or basic."),
         (
             holds("host_key", &is_key),

@@ -219,6 +219,7 @@ fn tls_is_used_and_verified_and_a_server_that_asks_for_no_password_is_for_superu
     for options in ["sslmode 'verify-full'", &trusting("other")] {
         with(options).unwrap_err().is("ET103").says(&["certificate"]);
     }
+    with("sslmode 'verify-ca'").unwrap_err().is("22023").says(&["needs sslrootcert"]);
     serve("misnamed");
     with(&trusting("misnamed")).unwrap_err().is("ET103").says(&["certificate"]);
     assert_eq!(with(&format!("sslmode 'verify-ca', {}", trusting("misnamed"))).unwrap(), "t");
