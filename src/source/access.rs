@@ -103,6 +103,8 @@ pub fn to(location: &Location, connection_name: Option<&str>) -> Result<Access> 
         };
         return Err(Fault::Denied.error(format!("permission denied to read \"{location}\"")).hint(hint));
     }
+    // Whoever can write to a folder can put a link there, and must not get to read with the rights of this role.
+    let anywhere = anywhere && matches!(location, Location::Url(url) if !url.scheme().contains("ftp"));
     Ok(Access { connection, anywhere, timeout: settings::network_timeout(), uses_proxy: settings::use_proxy() })
 }
 

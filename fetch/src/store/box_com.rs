@@ -79,7 +79,7 @@ impl Remote for BoxCom {
             Item::File { id, name, size, sha1, created_at, modified_at } => {
                 let (size, tag) = (Some(size), sha1.filter(|sum| !sum.is_empty()));
                 let (modified, created) = (micros(modified_at), micros(created_at));
-                Some(Node::File(Entry { path: name, id, size, modified, created, tag, extension: None }))
+                Some(Node::File(Entry { path: name, id, size, modified, created, tag, ..Entry::default() }))
             }
             Item::Folder { id, name } => Some(Node::Folder { name, id }),
             Item::Other => None,

@@ -82,7 +82,7 @@ impl Item {
         let size = self.size.filter(|_| !self.name.to_ascii_lowercase().contains(".xls"));
         let (modified, created) = (micros(self.last_modified_date_time), micros(self.created_date_time));
         let entry =
-            Entry { path: self.name, id, size, modified, created, tag: self.c_tag.or(self.e_tag), extension: None };
+            Entry { path: self.name, id, size, modified, created, tag: self.c_tag.or(self.e_tag), ..Entry::default() };
         self.file.map(|_| Node::File(entry))
     }
 }

@@ -1,4 +1,4 @@
-//! A file or folder on this machine.
+//! A file or folder on this machine. The id of an entry is its real path.
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -8,34 +8,49 @@ use std::time::Duration;
 
 use chrono::{DateTime, SubsecRound, Utc};
 
-use super::{Access, Download, Entry, Listing, Sink, Store, bad_name, changed_while_read, is_hidden, leads_outside};
+use super::{
+    Access, Download, Entry, Listing, Sink, Store, bad_name, changed_while_read, is_hidden, leads_outside, mark_aliases,
+};
 use crate::{Cancel, Error, Fault, Location, Result, pour};
 
 pub struct Local {
     root: PathBuf,
-    /// Where links must not lead out of.
-    fence: Option<PathBuf>,
+    fence: Option<Fence>,
+}
+
+/// What links must not lead out of.
+enum Fence {
+    Url(PathBuf),
+    OwnFolder,
 }
 
 impl Local {
     pub fn new(root: &Path, access: Access) -> Self {
         let fence = match access.connection.map(|connection| connection.url) {
-            Some(Location::Path(fence)) if !access.anywhere => Some(fence),
-            _ => None,
+            _ if access.anywhere => None,
+            Some(Location::Path(url)) => Some(Fence::Url(url)),
+            _ => Some(Fence::OwnFolder),
         };
         Self { root: root.into(), fence }
     }
 
-    fn follow(&self, path: &Path) -> Result<Metadata> {
+    /// Where `path` leads, and what is there.
+    fn follow(&self, path: &Path) -> Result<(PathBuf, Metadata)> {
         let real = path.canonicalize().map_err(|e| unreadable(path, &e))?;
-        if self.fence.as_ref().is_some_and(|fence| !fence.canonicalize().is_ok_and(|fence| real.starts_with(fence))) {
-            return Err(leads_outside(&path.display()));
+        let is_within = |fence: &Path| fence.canonicalize().is_ok_and(|fence| real.starts_with(fence));
+        let own_folder = || self.root.parent().filter(|_| !self.root.is_dir()).unwrap_or(&self.root);
+        match &self.fence {
+            Some(Fence::Url(url)) if !is_within(url) => Err(leads_outside(&path.display())),
+            Some(Fence::OwnFolder) if !is_within(own_folder()) => Err(leads_outside(&path.display())
+                .detail("It is a link that leads out of its folder.")
+                .hint("Name what it leads to, or make a connection whose url both are under.")),
+            _ => fs::metadata(&real).map(|metadata| (real, metadata)).map_err(|e| unreadable(path, &e)),
         }
-        fs::metadata(real).map_err(|e| unreadable(path, &e))
     }
 
-    /// `above` holds the folders on the way here, so that a link back to one of them is not followed for ever.
-    fn walk(&self, below: &str, above: &[(u64, u64)], entries: &mut Vec<Entry>, cancel: &Cancel) -> Result<()> {
+    /// `above` holds the real paths of the folders on the way here and then its own, so that a link back to one of them
+    /// is not followed for ever.
+    fn walk(&self, below: &str, above: &[&Path], entries: &mut Vec<Entry>, cancel: &Cancel) -> Result<()> {
         let folder = self.root.join(below);
         for item in fs::read_dir(&folder).map_err(|e| unreadable(&folder, &e))? {
             cancel.check()?;
@@ -45,16 +60,17 @@ impl Local {
                 continue;
             }
             let found = item.metadata().map_err(|e| unreadable(&item.path(), &e));
-            let metadata = match found.and_then(|m| if m.is_symlink() { self.follow(&item.path()) } else { Ok(m) }) {
-                // Removed since the folder was opened, or a link to nothing.
-                Err(error) if error.fault == Fault::SourceMissing => continue,
-                other => other?,
-            };
-            let id = (metadata.dev(), metadata.ino());
+            let own = |metadata| Ok((above[above.len() - 1].join(&name), metadata));
+            let (real, metadata) =
+                match found.and_then(|m| if m.is_symlink() { self.follow(&item.path()) } else { own(m) }) {
+                    // Removed since the folder was opened, or a link to nothing.
+                    Err(error) if error.fault == Fault::SourceMissing => continue,
+                    other => other?,
+                };
             if metadata.is_file() {
-                entries.push(entry(format!("{below}{name}"), &metadata));
-            } else if metadata.is_dir() && !above.contains(&id) {
-                self.walk(&format!("{below}{name}/"), &[above, &[id]].concat(), entries, cancel)?;
+                entries.push(Entry { id: real.to_string_lossy().into(), ..entry(format!("{below}{name}"), &metadata) });
+            } else if metadata.is_dir() && !above.contains(&&*real) {
+                self.walk(&format!("{below}{name}/"), &[above, &[&real]].concat(), entries, cancel)?;
             }
         }
         Ok(())
@@ -63,10 +79,11 @@ impl Local {
 
 impl Store for Local {
     fn list(&self, cancel: &Cancel) -> Result<Listing> {
-        let metadata = self.follow(&self.root)?;
+        let (real, metadata) = self.follow(&self.root)?;
         let mut entries = Vec::new();
         if metadata.is_dir() {
-            self.walk("", &[(metadata.dev(), metadata.ino())], &mut entries, cancel)?;
+            self.walk("", &[&real], &mut entries, cancel)?;
+            mark_aliases(&mut entries, &real.to_string_lossy());
         } else if metadata.is_file() {
             entries.push(entry(self.root.file_name().unwrap_or_default().to_string_lossy().into(), &metadata));
         } else {

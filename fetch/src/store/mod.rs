@@ -60,6 +60,8 @@ pub struct Entry {
     pub tag: Option<String>,
     /// The extension that the store's media type stands for, where the name has none.
     pub extension: Option<String>,
+    /// Where links give a file several paths, the first of them in the listing. That is its own path, if it is listed.
+    pub first_path: Option<String>,
 }
 
 impl Entry {
@@ -108,6 +110,17 @@ pub trait Store: Send + Sync {
     /// Tries the store out with little work, and says what was done.
     fn probe(&self, cancel: &Cancel) -> Result<String> {
         self.list(cancel).map(|listing| if listing.is_folder { "listed the folder" } else { "found the file" }.into())
+    }
+}
+
+/// Sets `first_path`. Entries with one id are one file. `top` is the id of the folder.
+fn mark_aliases(entries: &mut [Entry], top: &str) {
+    let is_linked =
+        |entry: &Entry| entry.id.strip_prefix(top).map(|below| below.trim_start_matches('/')) != Some(&entry.path);
+    entries.sort_by(|a, b| a.id.cmp(&b.id).then_with(|| (is_linked(a), &a.path).cmp(&(is_linked(b), &b.path))));
+    for aliases in entries.chunk_by_mut(|a, b| !a.id.is_empty() && a.id == b.id).filter(|aliases| aliases.len() > 1) {
+        let first = aliases[0].path.clone();
+        aliases.iter_mut().for_each(|alias| alias.first_path = Some(first.clone()));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use super::{Download, Entry, Listing, Place, Sink, Store, in_parallel, is_hidden};
+use super::{Download, Entry, Listing, Place, Sink, Store, in_parallel, is_hidden, mark_aliases};
 use crate::{Cancel, Error, Fault, Result};
 
 /// Of files and folders together, and of pages.
@@ -156,7 +156,11 @@ impl<R: Remote> Store for Arc<R> {
     fn list(&self, cancel: &Cancel) -> Result<Listing> {
         Ok(match self.top(cancel)? {
             Node::File(entry) => Listing { is_folder: false, entries: vec![entry] },
-            Node::Folder { id, .. } => Listing { is_folder: true, entries: walk(&**self, id, cancel)? },
+            Node::Folder { id, .. } => {
+                let mut entries = walk(&**self, id.clone(), cancel)?;
+                mark_aliases(&mut entries, &id);
+                Listing { is_folder: true, entries }
+            }
         })
     }
 

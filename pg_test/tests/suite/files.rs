@@ -2,6 +2,7 @@
 
 use std::fs::OpenOptions;
 use std::io::Write;
+use std::os::unix::fs::symlink;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -154,6 +155,33 @@ fn pick_newest_passes_over_the_rest() {
     assert_eq!(s.add_at("late.csv", "2025-08-02", row(2)).reload(), "skipped");
     s.add_at("m.csv", "2025-08-04", row(4)).reload();
     assert_eq!(ids(&s), "3 4");
+}
+
+#[test]
+fn a_file_from_the_future_does_not_hide_later_ones_from_pick_newest() {
+    for (based_on, name, time) in [("modified", "x.csv", "2099-01-01"), ("name", "2099-01-01.csv", "2025-08-01")] {
+        let s = Story::folder(KEYED, &format!("pick => 'newest', based_on => '{based_on}'"), "");
+        assert_eq!([s.add_at(name, time, "id,v\n1,old\n").reload(), s.reload()], ["1 inserted", "skipped"]);
+        s.add_at("2025-08-02.csv", "2025-08-02", "id,v\n1,new\n");
+        s.fails().is("ET302").says(&[name, "future", "2025-08-02.csv", "etl.forget_file"]);
+        s.run(format!("SELECT etl.forget_file('p', '{name}'); SELECT etl.skip_file('p', '{name}')"));
+        assert_eq!([s.reload(), s.reload()], ["1 updated", "skipped"]);
+    }
+}
+
+#[test]
+fn a_file_that_links_give_several_paths_is_loaded_once() {
+    for (pattern, paths) in [("", ["x/1.csv", "y/2.csv"]), ("^(a|latest)", ["a.csv", "latest/2.csv"])] {
+        let s = Story::folder(NO_TABLE, &format!("pattern => '{pattern}'"), "file_column => 'file'");
+        s.add("x/1.csv", row(1));
+        symlink("x", s.folder.path("latest")).unwrap();
+        symlink("x/1.csv", s.folder.path("a.csv")).unwrap();
+        assert_eq!(s.reload(), "1 inserted");
+        s.add("y/2.csv", row(2)).folder.remove("latest");
+        symlink("y", s.folder.path("latest")).unwrap();
+        assert_eq!([s.reload(), s.reload()], ["1 inserted", "skipped"]);
+        assert_eq!(s.rows("SELECT file FROM t ORDER BY id"), paths);
+    }
 }
 
 #[test]

@@ -76,6 +76,20 @@ fn a_connection_opens_only_its_own_folder() {
 }
 
 #[test]
+fn a_link_leads_not_even_a_superuser_out_of_a_folder() {
+    let s = Story::new("");
+    s.folder.write("in/a.csv", "id\n1\n");
+    std::os::unix::fs::symlink(s.folder.write("other/b.csv", "id\n2\n"), s.folder.path("in/link.csv")).unwrap();
+    let refused =
+        |word| ["in", "in/link.csv"].map(|name| _ = s.error(load(&s.folder.path(name))).is("42501").says(&[word]));
+    refused("out of its folder");
+    connected(&s, &s.folder.path("in"), "");
+    refused("url of its connection");
+    s.run(format!("ALTER SERVER drop_zone OPTIONS (SET url '{}')", s.folder));
+    assert_eq!(s.one(load(&s.folder.path("in"))), "2");
+}
+
+#[test]
 fn a_connection_opens_only_its_own_url_and_sends_its_secret_only_there() {
     let (admin, http, elsewhere) = (Db::new(), Http::start(), Http::start());
     let ana = connected(&admin, &http.url("/in/"), "OPTIONS (token 'hunter2')");

@@ -1,6 +1,7 @@
 //! The files at a location, each with its time, and their bytes on demand.
 
 use std::cell::LazyCell;
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -115,6 +116,9 @@ impl Listing {
             let unmatched = listing.files.extract_if(.., |file| !pattern.is_match(&file.entry.path));
             listing.unmatched = unmatched.map(|file| file.entry.path).collect();
         }
+        // Only now, as the pattern may match a file by any one of its paths.
+        let mut aliased = HashSet::new();
+        listing.files.retain(|file| file.entry.first_path.clone().is_none_or(|first| aliased.insert(first)));
         for at in 0..listing.files.len() {
             if listing.files[at].entry.modified.is_none() {
                 let last = ledger.get(&listing.files[at].entry.path).and_then(|history| history.last.as_ref());

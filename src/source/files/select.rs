@@ -75,6 +75,12 @@ pub fn select(start: &Start, source: &Files, listing: &Listing, ledger: &Ledger,
     }
     chosen.retain(|&at| why_held(&files[at]).is_none());
 
+    if source.pick == Pick::Newest {
+        let loads = ledger.values().filter_map(History::load).filter(|_| !rereads);
+        let newest = chosen.last().map(|&at| (files[at].order(), files[at].modified()));
+        let newest = loads.map(|load| (load.order(), load.modified)).chain(newest).max();
+        newest.map(|newest| guard_future(start, newest, chosen.iter().map(|&at| &files[at]))).transpose()?;
+    }
     let is_newest = |file: &Found| {
         let mut loads = ledger.values().filter_map(History::load);
         loads.all(|load| load.path == file.entry.path || load.order() < file.order())
@@ -85,6 +91,30 @@ pub fn select(start: &Start, source: &Files, listing: &Listing, ledger: &Ledger,
         Pick::All => return batch(source, files, chosen, must_have_all),
     };
     Ok(Vec::from_iter(picked))
+}
+
+/// A file that is dated in the future would stay the newest, whatever is delivered after it.
+fn guard_future<'a>(
+    start: &Start,
+    ((time, path), modified): ((DateTime<Utc>, &str), DateTime<Utc>),
+    others: impl DoubleEndedIterator<Item = &'a Found>,
+) -> Result<()> {
+    // A clock or a name may be in another zone.
+    let future = start.started + TimeDelta::days(1);
+    let may_be_later = |file: &&Found| {
+        file.is_pending()
+            && file.entry.path != path
+            && file.time <= future
+            && (modified > future || file.modified() > modified)
+    };
+    match others.rev().find(may_be_later).filter(|_| time > future) {
+        Some(passed) => start.request.guard(
+            format!("file \"{path}\" is dated in the future, so later files would be passed over"),
+            format!("Its time is {}, and file \"{}\" is not loaded.", start.on_clock(time), passed.entry.path),
+            "remove it or pass it over with etl.skip_file, after etl.forget_file if it is loaded",
+        ),
+        None => Ok(()),
+    }
 }
 
 fn batch(source: &Files, files: &[Found], mut chosen: Vec<usize>, must_have_all: bool) -> Result<Vec<usize>> {

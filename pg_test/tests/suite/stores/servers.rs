@@ -97,6 +97,16 @@ fn a_link_to_a_folder_within_the_connection_is_followed_but_not_round_in_circles
 }
 
 #[test]
+fn a_file_in_a_linked_folder_is_listed_once() {
+    for kind in EVERY_SERVER {
+        let v = Visit::to(kind);
+        symlink("x", v.site.put("x/1.csv", row(1, "a")).folder().path("in/latest")).unwrap();
+        assert_eq!(v.watch("").reload(), "1 inserted", "{kind:?}");
+        assert_eq!(v.rows("SELECT path FROM etl.loaded_files"), ["x/1.csv"], "{kind:?}");
+    }
+}
+
+#[test]
 fn a_link_to_nothing_is_passed_over_only_where_it_can_be_told_from_an_unreadable_one() {
     for kind in ALL {
         let v = Visit::to(kind);
