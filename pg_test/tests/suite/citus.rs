@@ -184,6 +184,20 @@ fn an_ordinary_role_loads_through_a_transform_that_reads_a_distributed_table() {
 }
 
 #[test]
+fn a_column_that_a_file_lacks_is_not_cleared_by_a_transform_that_reads_a_distributed_table() {
+    let names =
+        "CREATE TABLE names (id int); SELECT create_distributed_table('names', 'id'); INSERT INTO names VALUES (1)";
+    let s = Story::file(
+        &format!("{TIMED}; {names}"),
+        "transform => 'SELECT id, v, at FROM incoming JOIN names USING (id)'",
+    );
+    s.put("id,v,at\n1,a,1\n").reload();
+    s.put("id,at\n1,2\n").fails().is("ET302").says(&["\"v\""]);
+    s.run("SELECT etl.alter_pipeline('p', transform => 'SELECT id, v, at FROM incoming')");
+    assert_eq!((s.reload(), s.t()), ("1 updated".into(), vec!["1|a|2".into()]));
+}
+
+#[test]
 fn a_table_that_pg_etl_made_may_be_distributed_and_still_grows() {
     let s = Story::file(NO_TABLE, BY_ID);
     s.put("id,n\n1,1\n2,2\n").reload();
