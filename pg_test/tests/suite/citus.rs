@@ -305,3 +305,17 @@ fn the_manuals_example_works() {
     crate::manual::run_elsewhere(&s, "citus.md", &[("/data/leads.csv", &file)]);
     assert_eq!(s.table("leads"), ["1|Alice", "2|Bob"]);
 }
+
+#[test]
+fn the_coordinator_may_hold_shards_too() {
+    let s = Story::new("");
+    s.run("SELECT citus_set_node_property(nodename, nodeport, 'shouldhaveshards', true) FROM pg_dist_node WHERE groupid = 0");
+    s.run("CREATE TABLE t (id int PRIMARY KEY, v text); SELECT create_distributed_table('t', 'id')");
+    assert_eq!(s.one("SELECT count(DISTINCT nodename) FROM citus_shards"), "3");
+    s.pipeline(&s.path(), "on_missing => 'delete'");
+    s.put(plain(40, &[])).reload();
+    let changed = csv("id,v", 45, |id| format!("{},{}", id + 1, if id < 30 { "new" } else { "same" }));
+    assert_eq!(s.put(changed).reload(), "6 inserted, 29 updated, 10 unchanged, 1 deleted");
+    undo(&s);
+    assert_eq!(s.one("SELECT count(*), min(v), max(id) FROM t"), "40|same|40");
+}
