@@ -10,6 +10,7 @@ mod compare;
 mod dashboard;
 mod decode;
 mod history;
+mod pack;
 mod pg;
 mod record;
 mod rejects;

@@ -2,8 +2,9 @@
 
 use etl_fetch::{Error, Fault, Result};
 
-use super::{Change, Description, Unpacker};
+use super::{Change, Description};
 use crate::catalog::versions::{self, Version};
+use crate::pack::Unpacker;
 use crate::pg::{self, Column, Spool, Val, oid};
 use crate::statements::{list, quoted};
 use crate::target::{Stored, Table};

@@ -5,7 +5,6 @@
 
 mod digest;
 mod images;
-mod pack;
 mod read;
 mod undo;
 
@@ -16,10 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::versions;
 use crate::compare::Merge;
+use crate::pack::Packer;
 use crate::pg::{self, Column, RowSink, Val};
 use crate::spec::choices;
 use digest::Digester;
-pub use pack::{Packer, Unpacker};
 pub use read::{as_of, changes};
 pub use undo::undo;
 

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use etl_fetch::{Fault, Result};
 
 use crate::compare::Merge;
-use crate::history::{Packer, Unpacker};
+use crate::pack::{Packer, Unpacker};
 use crate::pg::{self, Block, Call, Column, RowSink, Spool, Sql, Val, oid, sql};
 use crate::statements;
 

@@ -7,7 +7,7 @@ use etl_fetch::{Error, Result};
 
 use super::Shelf;
 use crate::decode::{Feed, Place, Reject, Shape, Sink, Wanted};
-use crate::history::{Packer, Unpacker};
+use crate::pack::{Packer, Unpacker};
 use crate::pg::{self, Block, Column, TempFile, Val, oid, recycle, sql};
 use crate::run::{Again, Run};
 

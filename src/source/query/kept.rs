@@ -3,7 +3,7 @@
 use etl_fetch::Result;
 
 use crate::catalog::kept::{self, Piece};
-use crate::history::{Packer, Unpacker};
+use crate::pack::{Packer, Unpacker};
 use crate::pg::{self, Column, Spool, TempFile};
 use crate::run::Start;
 

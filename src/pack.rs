@@ -1,4 +1,4 @@
-//! Rows as bytes that stay readable after a dump, a restore or an upgrade.
+//! Rows as bytes that stay readable after a dump, a restore or an upgrade, and on another server.
 //!
 //! A piece is its length as four bytes, and then an LZ4 block of values, row after row. A value is 0 for NULL; or 1 and
 //! eight bytes; or 2, a length as four bytes, and that many bytes; or, in the second row of an update, 3 for
