@@ -13,6 +13,7 @@ mod sieve;
 mod straight;
 mod twins;
 mod verdicts;
+mod waves;
 
 pub use guards::guard_deletes;
 pub use hashing::{KeyHasher, RowHasher, Seen};

@@ -4,8 +4,7 @@
 //! so whatever passes is later than all that were dropped, and no position has to be remembered.
 //! Without a key, each stored row pairs off with one incoming row that is the same.
 //!
-//! Hashes that do not fit in memory go to disk in shards. These are then taken in waves, and the incoming rows of
-//! later waves wait in spools.
+//! Hashes that do not fit in memory are taken in waves, and the incoming rows of later waves wait in spools.
 
 use etl_fetch::Result;
 use hashbrown::HashTable;
@@ -13,12 +12,12 @@ use hashbrown::hash_table::Entry;
 
 use super::changed::Changed;
 use super::scope::Scope;
+use super::waves::{Gathering, Waves};
 use super::{KeyHasher, Merge, RowHasher};
 use crate::history::History;
-use crate::pg::{self, Spool, TempFile, Val};
+use crate::pg::{self, Spool, Val};
 use crate::statements;
 
-const SHARDS: usize = 256;
 /// A print, its state, its link and its slot in the index.
 const BYTES_PER_ROW: usize = 24 + 1 + 4 + 11;
 const NONE: u32 = u32::MAX;
@@ -40,7 +39,9 @@ pub struct Sieve<'a> {
     compared: Vec<usize>,
     tables: indexmap::IndexSet<i64>,
     wave: Wave,
-    later: Option<Later>,
+    waves: Option<Waves<3>>,
+    /// The rows of each wave but the first.
+    waiting: Vec<Spool>,
     /// `None` where SQL is to judge all rows that differ.
     changed: Option<Changed<'a>>,
 }
@@ -56,23 +57,10 @@ struct Wave {
     next: usize,
 }
 
-struct Later {
-    file: TempFile,
-    /// Where the pieces of each shard are in the file, and how long.
-    pieces: Vec<Vec<(u64, usize)>>,
-    wave_of: Vec<usize>,
-    /// For each wave but the first.
-    waiting: Vec<Spool>,
-}
-
 /// The `ctid` and `tableoid` of its row.
 fn place_of(print: &Print, tables: &indexmap::IndexSet<i64>) -> ([u8; 6], Val<'static>) {
     let [tid @ .., _, _] = print[2].to_le_bytes();
     (tid, Val::word(tables[(print[2] >> 48) as usize]))
-}
-
-fn shard(key: u64) -> usize {
-    (key >> 32) as usize % SHARDS
 }
 
 impl<'a> Sieve<'a> {
@@ -83,9 +71,7 @@ impl<'a> Sieve<'a> {
         let in_scan = |at: &usize| 2 + compared.iter().position(|compared| compared == at).expect("a key is compared");
         let (key, values): (Vec<_>, Vec<_>) =
             (layout.key.iter().map(in_scan).collect(), (2..2 + compared.len()).collect());
-        let expected = (merge.table.estimated_rows() as usize).min(room);
-        let (mut prints, mut later, mut tables) =
-            (Vec::with_capacity(expected + expected / 16), None, indexmap::IndexSet::new());
+        let (mut prints, mut tables) = (Gathering::new(room, merge.table.estimated_rows()), indexmap::IndexSet::new());
         let mut last_table = (-1, 0);
         scope.query(statements::scan(merge.table, layout, &scope.condition)).each(&mut |row| {
             if last_table.0 != row[1].int() {
@@ -94,20 +80,18 @@ impl<'a> Sieve<'a> {
             let mut place = (last_table.1 as u64).wrapping_shl(48).to_le_bytes();
             place[..6].copy_from_slice(row[0].bytes());
             let (key, hash) = hasher.of(row, &key, &values);
-            prints.push([key, hash, u64::from_le_bytes(place)]);
-            if prints.len() == room { later.get_or_insert_with(Later::new).spill(&mut prints) } else { Ok(()) }
+            prints.push([key, hash, u64::from_le_bytes(place)])
         })?;
-        if let Some(later) = &mut later {
-            later.spill(&mut prints)?;
-            later.plan_waves(room, &layout.spooled());
-            later.load(0, &mut prints)?;
-        }
+        let (mut prints, waves) = prints.finish()?;
+        waves.iter().try_for_each(|waves| waves.each(0, |print| prints.push(print)))?;
         let wave = Wave::new(prints, !layout.key.is_empty());
-        Ok(Self { merge, hasher, compared, tables, wave, later, changed: Changed::new(merge, history) })
+        let later = waves.iter().flat_map(|waves| 1..waves.count());
+        let waiting = later.map(|_| Spool::with_memory(&layout.spooled(), 0)).collect();
+        Ok(Self { merge, hasher, compared, tables, wave, waves, waiting, changed: Changed::new(merge, history) })
     }
 
     pub fn has_stored_rows(&self) -> bool {
-        !self.wave.prints.is_empty() || self.later.is_some()
+        !self.wave.prints.is_empty() || self.waves.is_some()
     }
 
     /// `row` is a spooled row, and is pushed to `passed` unless it is stored already.
@@ -115,10 +99,8 @@ impl<'a> Sieve<'a> {
     pub fn sift(&mut self, row: &[Val], passed: &mut Spool) {
         let layout = self.merge.layout;
         let (key, hash) = self.hasher.of(row, &layout.key, &self.compared);
-        if let Some(later) = &mut self.later
-            && let Some(wave) = later.wave_of[shard(key)].checked_sub(1)
-        {
-            return later.waiting[wave].push(row);
+        if let Some(later) = self.waves.as_ref().and_then(|waves| waves.wave_of(key).checked_sub(1)) {
+            return self.waiting[later].push(row);
         }
         if layout.key.is_empty() {
             return if self.wave.pair_off(key, hash) {
@@ -167,16 +149,15 @@ impl<'a> Sieve<'a> {
         present: &Spool,
         mut missing: Option<&mut Spool>,
     ) -> Result<Option<Spool>> {
-        let mut later = self.later.take();
-        let mut waiting =
-            later.as_mut().map(|later| std::mem::take(&mut later.waiting)).unwrap_or_default().into_iter().zip(1..);
+        let (waves, mut waiting) = (self.waves.take(), std::mem::take(&mut self.waiting).into_iter().zip(1..));
         loop {
             if let Some(missing) = &mut missing {
                 self.list_missing(present, missing)?;
             }
-            let Some(((rows, wave), later)) = waiting.next().zip(later.as_ref()) else { break };
+            let Some(((rows, wave), waves)) = waiting.next().zip(waves.as_ref()) else { break };
             let mut prints = std::mem::take(&mut self.wave).prints;
-            later.load(wave, &mut prints)?;
+            prints.clear();
+            waves.each(wave, |print| prints.push(print))?;
             self.wave = Wave::new(prints, !self.merge.layout.key.is_empty());
             rows.for_each(|row| self.sift(row, passed));
         }
@@ -252,54 +233,5 @@ impl Wave {
             twin => *slot.get_mut() = twin,
         }
         true
-    }
-}
-
-impl Later {
-    fn new() -> Self {
-        Self { file: TempFile::new(), pieces: vec![Vec::new(); SHARDS], wave_of: Vec::new(), waiting: Vec::new() }
-    }
-
-    fn spill(&mut self, prints: &mut Vec<Print>) -> Result<()> {
-        // A piece at a time keeps the order of the table within each shard, without a second copy of all prints.
-        for some in prints.chunks(1 << 18) {
-            let mut shards = vec![Vec::new(); SHARDS];
-            some.iter().for_each(|print| {
-                shards[shard(print[0])].extend_from_slice(print.map(u64::to_ne_bytes).as_flattened())
-            });
-            for (bytes, pieces) in shards.iter().zip(&mut self.pieces) {
-                pieces.push((self.file.len(), bytes.len()));
-                self.file.append(bytes)?;
-            }
-        }
-        prints.clear();
-        Ok(())
-    }
-
-    fn plan_waves(&mut self, room: usize, columns: &[pg::Column]) {
-        let (mut wave, mut taken) = (0, 0);
-        for pieces in &self.pieces {
-            let size = pieces.iter().map(|piece| piece.1 / size_of::<Print>()).sum::<usize>();
-            if taken > 0 && taken + size > room {
-                (wave, taken) = (wave + 1, 0);
-            }
-            taken += size;
-            self.wave_of.push(wave);
-        }
-        self.waiting = (0..wave).map(|_| Spool::with_memory(columns, 0)).collect();
-    }
-
-    fn load(&self, wave: usize, prints: &mut Vec<Print>) -> Result<()> {
-        prints.clear();
-        let mut bytes = Vec::new();
-        for &(offset, length) in
-            self.pieces.iter().zip(&self.wave_of).filter(|shard| *shard.1 == wave).flat_map(|shard| shard.0)
-        {
-            bytes.resize(length, 0);
-            self.file.read(offset, &mut bytes)?;
-            prints
-                .extend(bytes.as_chunks::<8>().0.as_chunks::<3>().0.iter().map(|print| print.map(u64::from_ne_bytes)));
-        }
-        Ok(())
     }
 }
