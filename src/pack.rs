@@ -8,11 +8,13 @@
 use std::sync::Arc;
 
 use etl_fetch::{Fault, Result};
-use lz4_flex::block::{compress_prepend_size, decompress_size_prepended, uncompressed_size};
+use lz4_flex::block::{compress_prepend_size, decompress_into, uncompressed_size};
 
 use crate::pg::{self, Block, Codec, Column, RowSink, Val, Worker, oid};
 
 const PIECE: usize = 1 << 20;
+/// A piece ends with a whole row before and after, and PostgreSQL has no row of a gigabyte in memory.
+const MOST_BYTES: usize = PIECE + (2 << 30);
 
 enum Form {
     Word,
@@ -149,11 +151,10 @@ impl Unpacker {
     /// Gives `together` rows at a time, as one.
     pub fn each(&self, piece: &[u8], together: usize, sink: RowSink) -> Result<()> {
         let damaged = || Fault::Postgres(*b"XX001").error("packed rows of pg_etl are damaged");
-        // LZ4 makes nothing more than 255 times smaller.
-        let is_likely = uncompressed_size(piece).is_ok_and(|(size, _)| size <= piece.len() * 255);
-        let bytes = is_likely.then(|| decompress_size_prepended(piece).ok()).flatten().ok_or_else(damaged)?;
+        let bytes = decompress(piece).ok_or_else(damaged)?;
         let (mut rest, mut row, width) = (&bytes[..], Block::default(), self.forms.len());
         while !rest.is_empty() {
+            pg::check_for_interrupts();
             row.reset(width * together);
             for (at, form) in self.forms.iter().cycle().take(width * together).enumerate() {
                 rest = match (rest, at.checked_sub(width)) {
@@ -171,6 +172,16 @@ impl Unpacker {
         }
         Ok(())
     }
+}
+
+/// The size that a piece claims is not taken on trust: LZ4 makes nothing more than 255 times smaller, and an allocation that
+/// fails would end the process.
+fn decompress(piece: &[u8]) -> Option<Vec<u8>> {
+    let (size, block) = uncompressed_size(piece).ok().filter(|(size, _)| *size <= MOST_BYTES.min(piece.len() * 255))?;
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size).ok()?;
+    bytes.resize(size, 0);
+    (decompress_into(block, &mut bytes).ok()? == size).then_some(bytes)
 }
 
 fn read_value<'a>(bytes: &'a [u8], form: &Form, row: &mut Block, at: usize) -> Option<&'a [u8]> {

@@ -10,7 +10,7 @@ use etl_fetch::names::match_key;
 use regex::Regex;
 
 use super::Shape;
-use crate::pg::{Column, Val, sql};
+use crate::pg::{self, Column, Val, sql};
 use crate::run::Run;
 use crate::statements::{column_definition, list, quoted, subquery};
 
@@ -38,6 +38,8 @@ pub struct Gaps<'a> {
     outputs: &'a [Column],
     /// Whether each row of the result says which part it is from.
     is_traced: bool,
+    /// Whether, besides, it is made of that one row of `incoming` alone.
+    is_row_wise: bool,
     gaps: Vec<Gap>,
     /// For each part, and each output.
     seen: RefCell<BTreeMap<u32, Vec<Seen>>>,
@@ -52,7 +54,7 @@ impl<'a> Gaps<'a> {
         (inputs, width): (&'a [Column], usize),
         outputs: &'a [Column],
         is_traced: bool,
-    ) -> Self {
+    ) -> Result<Self> {
         let offer = |input: &Column| shape.offers.iter().find(|offer| match_key(&offer.name) == match_key(&input.name));
         let offers: Vec<_> = inputs[..width].iter().map(offer).collect();
         let mut lacking: BTreeMap<Vec<usize>, Vec<u32>> = BTreeMap::new();
@@ -61,24 +63,34 @@ impl<'a> Gaps<'a> {
             lacking.entry((0..width).filter(lacks).collect()).or_default().push(part);
         }
         let is_traced = is_traced || lacking.len() == 1;
-        let mut all = Self { run, transform, inputs, outputs, is_traced, gaps: Vec::new(), seen: RefCell::default() };
+        let mut all = Self {
+            run,
+            transform,
+            inputs,
+            outputs,
+            is_traced,
+            is_row_wise: false,
+            gaps: Vec::new(),
+            seen: RefCell::default(),
+        };
         lacking.remove(&Vec::new());
         if lacking.is_empty() || !shape.has_rows {
-            return all;
+            return Ok(all);
         }
-        let whole = all.plan("*", &[]);
+        let whole = all.plan("*", &[])?.unwrap_or_default();
         // Where `incoming` is read twice, a row may get its value from another file.
         let is_own = whole.matches(&format!("\"Function Name\": \"{STAND_IN}\"")).count() <= 1;
+        all.is_row_wise = is_traced && is_own && !whole.contains("WindowAgg") && !whole.contains("\"Aggregate\"");
         let always = null_outputs(&whole);
         for (inputs, parts) in lacking {
-            let plan = all.plan("*", &inputs);
+            let plan = all.plan("*", &inputs)?.unwrap_or_default();
             if plan != whole {
                 let is_sure = is_traced && is_own || parts.len() >= run.parts.len();
                 let outputs = null_outputs(&plan).into_iter().filter(|at| is_sure && !always.contains(at)).collect();
                 all.gaps.push(Gap { parts, inputs, outputs });
             }
         }
-        all
+        Ok(all)
     }
 
     /// The parts that have no value for an output.
@@ -106,17 +118,17 @@ impl<'a> Gaps<'a> {
         let seen = self.seen.borrow();
         for gap in &self.gaps {
             let is_suspect = |&at: &usize| {
-                let mut parts = seen.iter().filter(|(part, _)| !self.is_traced || gap.parts.contains(part));
+                let mut parts =
+                    seen.iter().filter(|(part, _)| !self.is_traced || gap.parts.binary_search(part).is_ok());
                 !gap.outputs.contains(&at)
-                    && parts.any(|(_, seen)| seen[at].null && !(self.is_traced && seen[at].value))
+                    && parts.any(|(_, seen)| seen[at].null && !(self.is_row_wise && seen[at].value))
             };
             for at in (0..self.outputs.len()).filter(is_suspect) {
                 // A join on NULL leaves a filter that is never true.
-                let traces = |nulls: &[usize]| {
-                    let plan = self.plan(&format!("c{at}"), nulls);
-                    plan.matches("NULL::").count() + plan.matches("One-Time Filter").count()
-                };
-                if traces(&gap.inputs) > traces(&[]) {
+                let traces = |plan: String| plan.matches("NULL::").count() + plan.matches("One-Time Filter").count();
+                let traces =
+                    |nulls: &[usize]| self.plan(&format!("c{at}"), nulls).map(|plan| plan.map_or(usize::MAX, traces));
+                if traces(&gap.inputs)? > traces(&[])? {
                     let lacked = list(gap.inputs.iter().map(|&at| format!("\"{}\"", self.inputs[at].name)), ", ");
                     self.run.request.guard(
                         format!(
@@ -132,8 +144,9 @@ impl<'a> Gaps<'a> {
         Ok(())
     }
 
-    /// For some of the outputs, which are named `c0`, `c1` and so on, if the inputs `nulls` are NULL.
-    fn plan(&self, outputs: &str, nulls: &[usize]) -> String {
+    /// For some of the outputs, which are named `c0`, `c1` and so on, if the inputs `nulls` are NULL. `None` if the planner
+    /// fails on a value that it folds, and that no row need ever reach.
+    fn plan(&self, outputs: &str, nulls: &[usize]) -> Result<Option<String>> {
         let input = |(at, column): (usize, &Column)| match nulls.contains(&at) {
             true => format!("NULL::{} AS {}", column.base().type_name(), quoted(&column.name)),
             false => quoted(&column.name),
@@ -147,8 +160,10 @@ impl<'a> Gaps<'a> {
             list((0..self.outputs.len()).map(|at| format!("c{at}")), ", "),
         );
         let mut plan = String::new();
-        sql(explain).for_each(|row| plan.push_str(&row[0].text().unwrap_or_default()));
-        plan
+        match pg::attempt(|| Ok(sql(explain).for_each(|row| plan.push_str(&row[0].text().unwrap_or_default())))) {
+            Err(error) if error.fault.is_about_a_row() => Ok(None),
+            outcome => outcome.map(|_| Some(plan)),
+        }
     }
 }
 

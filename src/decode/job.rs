@@ -109,8 +109,10 @@ impl Job {
 
     fn convert(&self, part: u32, batch: &Batch, Mapping { origins, has_unknown, .. }: &Mapping) -> Option<Converted> {
         if let Some(lacking) = &self.lacking {
-            let has_others =
-                origins.iter().zip(lacking).any(|(origin, lacking)| origin.is_none() != lacking.contains(&part));
+            let has_others = origins
+                .iter()
+                .zip(lacking)
+                .any(|(origin, lacking)| origin.is_none() != lacking.binary_search(&part).is_ok());
             (!has_unknown && (batch.rows() == 0 || !has_others)).then_some(())?;
         }
         batch.fetch_from_other_core();

@@ -69,7 +69,7 @@ pub struct Offer {
     pub offered: Offered,
     pub spelling: Spelling,
     pub sample: Option<String>,
-    /// The parts with rows that do not have it.
+    /// The parts with rows that do not have it, in order.
     pub lacking: Vec<u32>,
 }
 

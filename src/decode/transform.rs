@@ -60,7 +60,7 @@ pub fn transformed<T>(
     }
     let parts: HashMap<_, _> = incoming.names.vals().iter().zip(0..).map(|(name, part)| (name.bytes(), part)).collect();
     let last = run.parts.len().saturating_sub(1) as u32;
-    let gaps = &Gaps::find(run, &shape, transform, (&columns, width), &output, file.is_some());
+    let gaps = &Gaps::find(run, &shape, transform, (&columns, width), &output, file.is_some())?;
     let place_of = move |row: &[Val], number| {
         let part = file.and_then(|file| parts.get(row[file].bytes()).copied()).unwrap_or(last);
         gaps.observe(row, part);

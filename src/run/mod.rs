@@ -124,7 +124,7 @@ fn steps(run: &Run, fetch: &Fetch, table: Option<&Table>) -> Result<Report> {
         let Some((table, registered, fits)) = target::fit(run, &shape, target)? else { return Ok(None) };
         let (_held, layout) = (table.hold()?, Layout::new(run, &table, &shape, &fits)?);
         let merge = Merge { run, table: &table, layout: &layout, target_id: registered.id };
-        let history = History::new(merge, shards::is_unwritten(&table, shape.expected_rows) || table.is_empty());
+        let history = History::new(merge, shards::is_unwritten(&table, shape.expected_rows)? || table.is_empty());
         if was_there && history.was_empty {
             warn_if_emptied(run);
         }

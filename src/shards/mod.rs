@@ -37,10 +37,13 @@ pub fn frugally<T>(work: impl FnOnce() -> T) -> T {
 
 /// Whether `rows` are many, and a distributed table has no pages yet. To find it empty by a query would tie all shards of a worker
 /// to one connection, and so to one core. Citus gives no sizes to a transaction that has written on the workers.
-pub fn is_unwritten(table: &Table, rows: u64) -> bool {
+pub fn is_unwritten(table: &Table, rows: u64) -> Result<bool> {
+    if table.distribution.is_none() || rows < MANY_ROWS || !table.is_open() {
+        return Ok(false);
+    }
     let all = "SELECT bool_and(citus_relation_size(t::oid) = 0) FROM json_array_elements_text($1::json) t";
-    let has_no_pages = || pg::attempt(|| Ok(sql(all).fixed().arg(&table.leaves).value())).unwrap_or(false);
-    table.distribution.is_some() && rows >= MANY_ROWS && table.is_open() && has_no_pages()
+    let has_no_pages = pg::attempt(|| Ok(sql(all).fixed().arg(&table.leaves).value()));
+    has_no_pages.or_else(|error| if error.fault.sqlstate() == *b"25001" { Ok(false) } else { Err(error) })
 }
 
 /// A spool for the key, or else the distribution column, and then `more`. Gives the places of those fields too.
@@ -72,7 +75,8 @@ impl StoredRows {
         };
         let ((mut keys, key), mut copy) = (key_spool(layout, &[]), Spool::new(&columns));
         wanted.for_each(|row| keys.push(&key.iter().map(|&at| row[at]).collect::<Vec<_>>()));
-        let (keys_sent, same_key) = (statements::unpacked(keys.columns()), statements::has_same_key("t", layout));
+        let (keys_sent, same_key) =
+            (statements::unpacked(layout, keys.columns()), statements::has_same_key("t", layout));
         let select = sql(format!("{all} WHERE EXISTS (SELECT 1 FROM {keys_sent} i WHERE {same_key})")).giving(&columns);
         on_workers(merge, &keys, FindBy::Key, select, &mut pg::infallible(|row| copy.push(row)))?;
         Ok(Self { sql: "copied".into(), copy: Some(copy) })

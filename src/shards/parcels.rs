@@ -27,25 +27,28 @@ pub fn run(merge: Merge, rows: &Spool, statement: &Sql, sink: RowSink) -> Result
     };
     let (mut packers, mut bytes) = (shards.iter().map(|_| None).collect::<Vec<_>>(), 0);
     let by = statements::incoming(merge.layout.distribution.expect("checked by the layout"));
-    sql(format!("SELECT pg_catalog.worker_hash({by}), i.* FROM incoming i")).with("incoming", rows).each(
-        &mut |row| {
-            let at = shards.partition_point(|shard| shard.last_hash < row[0].int());
-            let (shard, packed) = (shards[at].id, &packed);
-            let store = move |bytes: &[u8]| {
-                let mut parcel = Block::default();
-                parcel.reset(1);
-                parcel.set_varlena(0, bytes);
-                packed.borrow_mut().push(&[Val::word(shard), parcel.vals()[0]]);
-            };
-            packers[at].get_or_insert_with(|| Packer::checkable(&columns, store)).push(&row[1..]);
-            bytes += row.iter().map(|val| val.size() + 4).sum::<usize>();
-            if bytes < MOST_BYTES {
-                return Ok(());
-            }
+    // Rows with one hash stay in one load, as they may share a key or a constraint. The low bits put all shards in each load.
+    let hashed = format!(
+        "SELECT * FROM (SELECT pg_catalog.worker_hash({by}) AS hash, i.* FROM incoming i) i ORDER BY hash & 65535"
+    );
+    let mut low_bits = 0;
+    sql(hashed).with("incoming", rows).each(&mut |row| {
+        if std::mem::replace(&mut low_bits, row[0].int() as u16) != low_bits && bytes >= MOST_BYTES {
             bytes = 0;
-            send(&mut packers)
-        },
-    )?;
+            send(&mut packers)?;
+        }
+        let at = shards.partition_point(|shard| shard.last_hash < row[0].int());
+        let (shard, packed) = (shards[at].id, &packed);
+        let store = move |bytes: &[u8]| {
+            let mut parcel = Block::default();
+            parcel.reset(1);
+            parcel.set_varlena(0, bytes);
+            packed.borrow_mut().push(&[Val::word(shard), parcel.vals()[0]]);
+        };
+        packers[at].get_or_insert_with(|| Packer::checkable(&columns, store)).push(&row[1..]);
+        bytes += row.iter().map(|val| val.size() + 4).sum::<usize>();
+        Ok(())
+    })?;
     if bytes > 0 {
         send(&mut packers)?;
     }

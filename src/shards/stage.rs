@@ -18,10 +18,9 @@ impl Stage {
             return Err(no_room(merge));
         }
         let by = format!("c{}", layout.distribution.expect("checked by the layout"));
+        // Any other field may be NULL, whatever its domain says.
         let collated = |column: &Column| {
-            let collation = column.collation_name().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
-            // Any other field may be NULL, whatever its domain says.
-            statements::column_definition(&if column.name == by { column.clone() } else { column.base() }) + &collation
+            statements::collated_definition(&if column.name == by { column.clone() } else { column.base() })
         };
         sql(format!("CREATE UNLOGGED TABLE {name} ({})", list(columns.iter().map(collated), ", "))).run();
         let distribute = sql("SELECT create_distributed_table($1::regclass, $2, colocate_with => $3)").fixed();

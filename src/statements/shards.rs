@@ -4,10 +4,16 @@ use super::{column_definition, compared, has_same_key, incoming, is_older, key_p
 use crate::pg::Column;
 use crate::target::{Layout, Table};
 
-/// The rows in the spool `parcels`. The filter has a worker expect few, so that it looks each up in all but a small shard.
-pub fn unpacked(columns: &[Column]) -> String {
-    let columns = list(columns.iter().map(|column| column_definition(&column.bare())), ", ");
-    format!("(SELECT i.* FROM parcels p, etl._unpack(p.shard, p.parcel) i({columns}) WHERE num_nulls(p.parcel) = 0)")
+/// The rows in the spool `parcels`. The filter has a worker expect few, so that it looks each up in all but a small shard. No
+/// index serves all of a key that may be NULL.
+pub fn unpacked(layout: &Layout, columns: &[Column]) -> String {
+    let columns = list(columns.iter().map(|column| collated_definition(&column.bare())), ", ");
+    let seldom = if layout.null_keys { "" } else { "WHERE num_nulls(p.parcel) = 0" };
+    format!("(SELECT i.* FROM parcels p, etl._unpack(p.shard, p.parcel) i({columns}) {seldom})")
+}
+
+pub fn collated_definition(column: &Column) -> String {
+    column_definition(column) + &column.collation_name().map(|name| format!(" COLLATE {name}")).unwrap_or_default()
 }
 
 /// Whether `i` differs from `t`, and is not stale.

@@ -37,7 +37,7 @@ fn update_with(table: &Table, layout: &Layout, by: FindBy, assignments: &str, gu
     let (target, same_row) = (&table.sql, is_at_place("t", layout, by) + guard);
     let (rows, is_old) = match by {
         FindBy::Place => ("incoming".into(), is_at_place("o", layout, by)),
-        FindBy::Key => (unpacked(&layout.spooled()), has_same_key("o", layout)),
+        FindBy::Key => (unpacked(layout, &layout.spooled()), has_same_key("o", layout)),
     };
     match images {
         // A row that someone else changed meanwhile has another xmin, and is left for the next round.
@@ -78,23 +78,23 @@ pub fn update(table: &Table, layout: &Layout, by: FindBy, images: bool) -> Strin
 }
 
 /// Takes the time as `$1`.
-pub fn delete_softly(table: &Table, layout: &Layout, by: FindBy, images: bool) -> String {
+pub fn delete_softly(table: &Table, layout: &Layout, images: bool) -> String {
     let stamps = layout.fields.iter().filter(|field| field.role == Role::SoftDelete);
     update_with(
         table,
         layout,
-        by,
+        FindBy::Place,
         &list(stamps.map(|field| format!("{} = $1::timestamptz", quoted(&field.column.name))), ", "),
         "",
         images,
     )
 }
 
-pub fn delete(table: &Table, layout: &Layout, by: FindBy, images: bool) -> String {
+pub fn delete(table: &Table, layout: &Layout, images: bool) -> String {
     format!(
         "DELETE FROM {} t USING incoming i WHERE {} RETURNING i._number{}",
         table.sql,
-        is_at_place("t", layout, by),
+        is_at_place("t", layout, FindBy::Place),
         if images { ", t.*" } else { "" }
     )
 }

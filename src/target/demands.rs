@@ -73,7 +73,7 @@ pub fn require_offered(run: &Run, shape: &Shape, key: &[String]) -> Result<()> {
             let has: Vec<_> = shape
                 .offers
                 .iter()
-                .filter(|offer| !offer.lacking.contains(&part))
+                .filter(|offer| offer.lacking.binary_search(&part).is_err())
                 .map(|offer| offer.spelled.as_str())
                 .collect();
             let error = Fault::ColumnMismatch

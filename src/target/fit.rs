@@ -209,7 +209,7 @@ fn refuse_new_columns(run: &Run, shape: &Shape, fits: &[Fit]) -> Result<()> {
     let Some((offer, _)) = shape.offers.iter().zip(fits).find(|(_, fit)| matches!(fit, Fit::Refused)) else {
         return Ok(());
     };
-    let part = (0..).find(|part| !offer.lacking.contains(part)).expect("an endless range");
+    let part = (0..).find(|part| offer.lacking.binary_search(part).is_err()).expect("an endless range");
     let error = Fault::ColumnMismatch
         .error(format!("table \"{}\" has no column for \"{}\"", run.spec.target.name, offer.spelled))
         .detail(format!("{} has it, and on_new_column is 'fail'.", run.whose(part)))

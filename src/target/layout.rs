@@ -173,7 +173,7 @@ impl Layout {
         let data = || self.fields.iter().filter(|field| field.role == Role::Data);
         let parts =
             data().next().map_or(if shape.has_rows { vec![0] } else { Vec::new() }, |first| first.lacking.clone());
-        for part in parts.into_iter().filter(|part| data().all(|field| field.lacking.contains(part))) {
+        for part in parts.into_iter().filter(|part| data().all(|field| field.lacking.binary_search(part).is_ok())) {
             let error =
                 Fault::ColumnMismatch.error(format!("no column of the source matches one of table \"{}\"", table.name));
             let detail = format!(

@@ -89,8 +89,8 @@ impl<'a> Writer<'a> {
         let is_soft = change == Change::Delete && layout.with_role(Role::SoftDelete).is_some();
         let by = if change == Change::Update && layout.is_sharded_by_key() { FindBy::Key } else { FindBy::Place };
         let statement = sql(match change {
-            Change::Delete if is_soft => statements::delete_softly(table, layout, by, images),
-            Change::Delete => statements::delete(table, layout, by, images),
+            Change::Delete if is_soft => statements::delete_softly(table, layout, images),
+            Change::Delete => statements::delete(table, layout, images),
             _ => statements::update(table, layout, by, images),
         })
         .arg(run.started);

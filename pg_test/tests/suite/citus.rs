@@ -319,3 +319,26 @@ fn the_coordinator_may_hold_shards_too() {
     undo(&s);
     assert_eq!(s.one("SELECT count(*), min(v), max(id) FROM t"), "40|same|40");
 }
+
+#[test]
+fn rows_of_one_tenant_go_in_one_load_and_keep_their_collation() {
+    let s = story(
+        "CREATE TABLE t (tenant int, code text COLLATE \"C\", place int, v text, UNIQUE (tenant, place) DEFERRABLE); \
+         CREATE UNIQUE INDEX ON t (tenant, lower(code))",
+        "key => '{tenant,code}', key_match => 'ignore_case'",
+    );
+    let rows = |code: &str, place: usize| -> String {
+        (1..=40).map(|tenant| format!("{tenant},{code},{place},{}\n", "x".repeat(100_000))).collect()
+    };
+    s.put(format!("tenant,code,place,v\n{}{}", rows("Éa", 1), rows("b", 2))).reload();
+    assert_eq!(s.put(format!("tenant,code,place,v\n{}{}", rows("ÉA", 2), rows("b", 1))).reload(), "80 updated");
+    assert_eq!(s.rows("SELECT DISTINCT code, place FROM t ORDER BY 2"), ["b|1", "ÉA|2"]);
+}
+
+#[test]
+fn a_large_first_load_may_follow_a_write_in_its_transaction() {
+    let s = story(KEYED, "");
+    s.put(plain(2 * STAGED, &[])).run("BEGIN; INSERT INTO t VALUES (0, 'a'), (1, 'b')");
+    assert_eq!(s.reload(), format!("{} inserted, 1 updated", 2 * STAGED - 1));
+    s.run("COMMIT");
+}

@@ -194,3 +194,24 @@ fn required_columns_and_the_key_are_missed_through_a_transform() {
     s.put("id,b\n2,b\n").fails().says(&["whole", "lacks \"a\"", "data.csv"]);
     s.put("a,b\nx,y\n").fails().is("ET204").says(&["\"id\" for key"]);
 }
+
+#[test]
+fn a_window_that_fills_only_some_rows_of_a_lacking_column_is_refused_too() {
+    let s = Story::folder(STORED, "", &transform("SELECT id, max(a) OVER (PARTITION BY id) AS a, b FROM incoming"));
+    s.add("0.csv", "id,a,b\n1,a0,b0\n").reload();
+    s.add("1.csv", "id,b\n1,b1\n2,b1\n")
+        .add("2.csv", "id,a,b\n2,a2,b2\n")
+        .fails()
+        .is("ET302")
+        .says(&["\"a\"", "1.csv"]);
+    assert_eq!(s.t(), ["1|a0|b0"]);
+}
+
+#[test]
+fn a_branch_that_no_row_takes_may_divide_by_a_lacking_column() {
+    let select = "SELECT id, CASE WHEN b = 'pack' THEN (100 / coalesce(n, 0))::text ELSE b END AS a FROM incoming";
+    let s = Story::folder(STORED, "", &transform(select));
+    s.add("0.csv", "id,b,n\n1,pack,4\n2,pack,5\n").reload();
+    s.add("1.csv", "id,b\n1,single\n").reload();
+    assert_eq!(s.t(), ["1|single|NULL", "2|20|NULL"]);
+}
