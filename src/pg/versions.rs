@@ -58,16 +58,16 @@ pub unsafe fn init_range_table(state: *mut EState, parse: &pg_sys::ParseState) {
 }
 
 /// # Safety
-/// This transaction has locked `table` exclusively.
-pub unsafe fn reindex(table: Oid) {
-    let (flags, mut options) = (pg_sys::REINDEX_REL_CHECK_CONSTRAINTS as i32, pg_sys::ReindexParams::default());
+/// This transaction has locked the table of `index` exclusively, and `persistence` is that table's.
+pub unsafe fn reindex(index: Oid, persistence: std::ffi::c_char) {
+    let (is_unchecked, mut options) = (false, pg_sys::ReindexParams::default());
     // SAFETY: the caller's promise.
     unsafe {
         by_version! {
-            "pg15" "pg16" => pg_sys::reindex_relation(table, flags, &raw mut options),
-            _ => pg_sys::reindex_relation(ptr::null(), table, flags, &raw mut options),
+            "pg15" "pg16" => pg_sys::reindex_index(index, is_unchecked, persistence, &raw mut options),
+            _ => pg_sys::reindex_index(ptr::null(), index, is_unchecked, persistence, &raw mut options),
         }
-    };
+    }
 }
 
 /// # Safety

@@ -19,6 +19,7 @@ mod formats;
 mod gates;
 mod history;
 mod in_database;
+mod index_builds;
 mod install;
 mod latest_changes;
 mod latest_rights;

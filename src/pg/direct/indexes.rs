@@ -7,10 +7,8 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, IndexUniqueCheck, TupleTableSlot};
 
-use super::Open;
+use super::{MOST_KEYS, Open};
 use crate::pg::{Val, check_for_interrupts, memory_budget, versions, wal};
-
-const MOST_KEYS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
 pub(super) struct Indexes {
     sorted: Vec<Sorted>,

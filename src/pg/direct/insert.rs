@@ -3,10 +3,11 @@
 use pgrx::pg_sys::{self, Oid, ffi::pg_guard_ffi_boundary};
 
 use super::Open;
+use super::build::build_indexes;
 use super::indexes::Indexes;
 use crate::pg::spool::read_slot;
 use crate::pg::versions::attributes;
-use crate::pg::{Val, check_for_interrupts, versions};
+use crate::pg::{Val, check_for_interrupts};
 
 /// So many rows stay in the processor's cache until they are written.
 const SLOTS: usize = 256;
@@ -146,7 +147,7 @@ impl DirectInsert {
         unsafe {
             let table = (*self.open.relation).rd_id;
             drop(self);
-            versions::reindex(table);
+            build_indexes(table);
         }
     }
 }

@@ -3,6 +3,8 @@
 //! Defaults, generated columns, constraints and indexes apply as they do in SQL. Nothing here knows of rights, triggers,
 //! rules or row security: the caller has ruled those out.
 
+mod build;
+mod entries;
 mod indexes;
 mod insert;
 mod look_up;
@@ -20,6 +22,8 @@ pub use insert::DirectInsert;
 pub use look_up::LookUp;
 pub use route::Router;
 pub use update::DirectUpdate;
+
+const MOST_KEYS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
 unsafe extern "C-unwind" {
     fn ExecComputeStoredGenerated(
