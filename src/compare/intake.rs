@@ -172,19 +172,17 @@ impl Intake<'_> {
         if matches!(self.route, Route::Plain) || self.is_vacant() {
             return Ok(());
         }
-        std::mem::replace(&mut self.passed, layout.spool()).each(&mut |row| {
-            self.route(row);
-            Ok(())
-        })
+        std::mem::replace(&mut self.passed, layout.spool()).each(&mut |row| self.route(row))
     }
 
     #[inline]
-    fn route(&mut self, row: &[Val]) {
+    fn route(&mut self, row: &[Val]) -> Result<()> {
         match &mut self.route {
             Route::Undecided(_) | Route::Plain => self.passed.push(row),
             Route::Straight(load) => load.take(row, &mut self.passed),
-            Route::Sieve(sieve) => sieve.sift(row, &mut self.passed),
+            Route::Sieve(sieve) => sieve.sift(row, &mut self.passed)?,
         }
+        Ok(())
     }
 
     /// A rejected row's key counts as present.
@@ -276,9 +274,9 @@ impl Sink for Intake<'_> {
         row.extend_from_slice(&self.stamps[place.part as usize * width..][..width]);
         row.extend([i64::from(place.part), place.line as i64, self.rows].map(Val::word));
         self.rows += 1;
-        self.route(&row);
+        self.route(&row)?;
         self.spare = recycle(row);
-        if let Route::Sieve(sieve) = &self.route { sieve.check() } else { Ok(()) }
+        Ok(())
     }
 
     fn reject(&mut self, reject: Reject, readable: Option<&[Val]>) -> Result<()> {

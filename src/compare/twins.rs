@@ -6,26 +6,61 @@ use etl_fetch::Result;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::waves::Gathering;
+use super::waves::{WAVES, Waves};
 use super::{KeyHasher, Merge};
 use crate::pg::{self, Spool, Val, sql};
 use crate::shards::StoredRows;
 use crate::statements;
 
-/// In a hash table that has just grown, and so is in memory twice; or in one that need not grow, and as a record.
-const BYTES_PER_ROW: usize = 116;
+/// So many places are sorted at a time.
+const MOST_PLACES: usize = 1 << 20;
 
 /// 64 bits of the key's hash; 32 more, and the row's `tableoid`; its rank; its `ctid`, or `TIED`.
 type Record = [u64; 4];
 const TIED: u64 = u64::MAX;
 
-struct Contest<'a> {
+/// They are spooled in the order of the table, so that each page is visited once for many rows.
+struct Places<'a> {
     merge: Merge<'a>,
+    /// Each `tableoid` and `ctid`.
+    unsorted: Vec<(u32, [u16; 3])>,
+    spool: Spool,
+}
+
+impl<'a> Places<'a> {
+    fn new(merge: Merge<'a>) -> Self {
+        Self { merge, unsorted: Vec::new(), spool: merge.layout.spool() }
+    }
+
+    fn push(&mut self, [_, table, _, tid]: Record) {
+        if tid != TIED {
+            let [tid @ .., _]: [u16; 4] = bytemuck::cast(tid);
+            self.unsorted.push((table as u32, tid));
+        }
+        if self.unsorted.len() == MOST_PLACES {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        self.unsorted.sort_unstable();
+        for (table, tid) in self.unsorted.drain(..) {
+            self.merge.push_place(&mut self.spool, &[Val::fixed(bytemuck::bytes_of(&tid)), Val::oid(table.into())]);
+        }
+    }
+
+    fn finish(mut self) -> Spool {
+        self.flush();
+        self.spool
+    }
+}
+
+struct Contest<'a> {
     /// The newest row so far of each key.
     newest: HashTable<Record>,
-    older: Spool,
+    older: Places<'a>,
     /// Rows among which SQL is to choose.
-    tied: Spool,
+    tied: Places<'a>,
 }
 
 impl Contest<'_> {
@@ -38,17 +73,12 @@ impl Contest<'_> {
             }
             Entry::Occupied(slot) => slot.into_mut(),
         };
-        let push = |spool: &mut Spool, [_, table, _, tid]: Record| {
-            if tid != TIED {
-                self.merge.push_place(spool, &[Val::fixed(&tid.to_le_bytes()[..6]), Val::oid((table as u32).into())])
-            }
-        };
         match (this[2] as i64).cmp(&(newest[2] as i64)) {
-            Ordering::Less => push(&mut self.older, this),
-            Ordering::Greater if newest[3] != TIED => push(&mut self.older, std::mem::replace(newest, this)),
+            Ordering::Less => self.older.push(this),
+            Ordering::Greater if newest[3] != TIED => self.older.push(std::mem::replace(newest, this)),
             _ => {
-                push(&mut self.tied, *newest);
-                push(&mut self.tied, this);
+                self.tied.push(*newest);
+                self.tied.push(this);
                 newest[3] = TIED;
             }
         }
@@ -66,7 +96,7 @@ pub fn find_older(merge: Merge) -> Result<(u64, Spool)> {
     let is_bytewise = hashers.as_ref().is_some_and(|hashers| hashers.0.is_bytewise());
     let order = layout.order.filter(|&at| is_bytewise && layout.fields[at].column.is_counted());
     let key: Vec<_> = layout.key.iter().map(|at| at + 2).collect();
-    let mut records = Gathering::new(pg::memory_budget() / BYTES_PER_ROW, table.estimated_rows());
+    let mut records = Waves::new(pg::memory_budget() / 2);
     let rows = sql(statements::scan(table, layout, "true")).each(&mut |row| {
         let has_key = layout.null_keys || key.iter().all(|&at| !row[at].is_null());
         let Some((first, second)) = hashers.as_ref().filter(|_| has_key) else { return Ok(()) };
@@ -75,18 +105,15 @@ pub fn find_older(merge: Merge) -> Result<(u64, Spool)> {
         let mut tid = [0; 8];
         tid[..6].copy_from_slice(row[0].bytes());
         let of_table = u64::from(row[1].int() as u32);
-        records.push([first.key(row, &key), second_hash << 32 | of_table, rank as u64, u64::from_le_bytes(tid)])
+        records.push([first.key(row, &key), second_hash << 32 | of_table, rank as u64, u64::from_ne_bytes(tid)])
     })?;
-    let (records, waves) = records.finish()?;
-    let newest = HashTable::with_capacity(records.len());
-    let mut contest = Contest { merge, newest, older: layout.spool(), tied: layout.spool() };
-    records.into_iter().for_each(|record| contest.enter(record));
-    for (waves, wave) in waves.iter().flat_map(|waves| (0..waves.count()).map(move |wave| (waves, wave))) {
+    let mut contest = Contest { newest: HashTable::new(), older: Places::new(merge), tied: Places::new(merge) };
+    for wave in 0..WAVES {
         contest.newest.clear();
-        waves.each(wave, |record| contest.enter(record))?;
+        records.each(wave, |record| contest.enter(record))?;
     }
-    let Contest { newest, older, tied, .. } = contest;
-    drop(newest);
+    drop(records);
+    let (older, tied) = (contest.older.finish(), contest.tied.finish());
     let are_few = hashers.is_some() && tied.len() * 2 * table.partitions() <= rows;
     let join = if are_few { "JOIN incoming i ON t.ctid = i._tid AND t.tableoid = i._table" } else { "" };
     let query = sql(statements::older_twins(table, layout, &format!("{} t {join}", table.sql), "t.tableoid"));

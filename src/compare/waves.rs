@@ -1,104 +1,74 @@
-//! Records that start with a hash, and do not all fit in memory. They go to disk, and come back in waves that do fit.
+//! Records that start with a hash, and may not all fit in memory. They come back in waves that do, and that often fit
+//! the processor's cache.
 //!
-//! All records with one hash are in one wave.
+//! All records with one hash are in one wave, in the order in which they came.
 
 use etl_fetch::Result;
 
-use crate::pg::TempFile;
+use crate::pg::{self, TempFile};
 
-const BUCKETS: usize = 256;
-/// So many are sorted into buckets at a time, which needs no second copy of all.
-const CHUNK: usize = 1 << 18;
+pub const WAVES: usize = 256;
+
+/// Records on disk, in the order in which they came.
+#[derive(Default)]
+pub struct Tape<const N: usize>(Option<TempFile>);
+
+impl<const N: usize> Tape<N> {
+    const BYTES: usize = size_of::<[u64; N]>();
+
+    pub fn len(&self) -> usize {
+        self.0.as_ref().map_or(0, |file| file.len() as usize / Self::BYTES)
+    }
+
+    /// Takes the records away.
+    pub fn append(&mut self, records: &mut Vec<[u64; N]>) -> Result<()> {
+        self.0.get_or_insert_with(TempFile::new).append(bytemuck::cast_slice(records.as_flattened()))?;
+        records.clear();
+        Ok(())
+    }
+
+    pub fn read(&self, start: usize, most: usize) -> Result<Vec<[u64; N]>> {
+        pg::check_for_interrupts();
+        let mut records = vec![[0; N]; most.min(self.len() - start)];
+        let bytes = bytemuck::cast_slice_mut(records.as_flattened_mut());
+        self.0.iter().try_for_each(|file| file.read((start * Self::BYTES) as u64, bytes))?;
+        Ok(records)
+    }
+}
 
 pub struct Waves<const N: usize> {
-    file: TempFile,
-    /// The bucket of each, its offset in the file, and its length.
-    pieces: Vec<(usize, u64, usize)>,
-    wave_of: Vec<usize>,
+    tape: Tape<N>,
+    per_piece: usize,
+    /// Of each wave: where its pieces start on the tape, and the records since.
+    waves: Vec<(Vec<usize>, Vec<[u64; N]>)>,
 }
 
-fn bucket(hash: u64) -> usize {
-    (hash >> 32) as usize % BUCKETS
-}
-
-/// Takes the records.
-pub struct Gathering<const N: usize> {
-    records: Vec<[u64; N]>,
-    room: usize,
-    spilled: Option<Waves<N>>,
-}
-
-impl<const N: usize> Gathering<N> {
-    /// There is `room` for so many records in memory.
-    pub fn new(room: usize, expected: u64) -> Self {
-        Self { records: Vec::with_capacity(room.min((expected + expected / 16) as usize)), room, spilled: None }
+impl<const N: usize> Waves<N> {
+    /// It keeps at most so many bytes in memory.
+    pub fn new(bytes: usize) -> Self {
+        let per_piece = 1 << (bytes / WAVES / Tape::<N>::BYTES).ilog2();
+        Self { tape: Tape::default(), per_piece, waves: vec![Default::default(); WAVES] }
     }
 
     #[inline]
     pub fn push(&mut self, record: [u64; N]) -> Result<()> {
-        self.records.push(record);
-        if self.records.len() == self.room { self.spill() } else { Ok(()) }
-    }
-
-    fn spill(&mut self) -> Result<()> {
-        let new = || Waves { file: TempFile::new(), pieces: Vec::new(), wave_of: Vec::new() };
-        let Waves { file, pieces, .. } = self.spilled.get_or_insert_with(new);
-        for chunk in self.records.chunks(CHUNK) {
-            let mut buckets = vec![Vec::new(); BUCKETS];
-            for record in chunk {
-                buckets[bucket(record[0])].extend_from_slice(record.map(u64::to_ne_bytes).as_flattened());
-            }
-            for (bucket, bytes) in buckets.iter().enumerate() {
-                pieces.push((bucket, file.len(), bytes.len()));
-                file.append(bytes)?;
-            }
+        let (pieces, records) = &mut self.waves[(record[0] >> 32) as usize % WAVES];
+        records.push(record);
+        if records.len() < self.per_piece {
+            return Ok(());
         }
-        self.records.clear();
-        Ok(())
+        pieces.push(self.tape.len());
+        self.tape.append(records)
     }
 
-    /// Gives all records if they fit. Otherwise it gives none, and the waves.
-    pub fn finish(mut self) -> Result<(Vec<[u64; N]>, Option<Waves<N>>)> {
-        if self.spilled.is_some() {
-            self.spill()?;
-        }
-        self.spilled.iter_mut().for_each(|waves| waves.plan(self.room));
-        Ok((self.records, self.spilled))
-    }
-}
-
-impl<const N: usize> Waves<N> {
-    fn plan(&mut self, room: usize) {
-        let mut sizes = [0; BUCKETS];
-        self.pieces.iter().for_each(|&(bucket, _, length)| sizes[bucket] += length / size_of::<[u64; N]>());
-        let (mut wave, mut taken) = (0, 0);
-        for size in sizes {
-            if taken > 0 && taken + size > room {
-                (wave, taken) = (wave + 1, 0);
-            }
-            taken += size;
-            self.wave_of.push(wave);
-        }
-    }
-
-    pub fn count(&self) -> usize {
-        self.wave_of[BUCKETS - 1] + 1
-    }
-
-    #[inline]
-    pub fn wave_of(&self, hash: u64) -> usize {
-        self.wave_of[bucket(hash)]
-    }
-
-    /// Roughly in the order in which they came.
+    /// `wave` is below `WAVES`.
     pub fn each(&self, wave: usize, mut take: impl FnMut([u64; N])) -> Result<()> {
-        let mut bytes = Vec::new();
-        for &(_, offset, length) in self.pieces.iter().filter(|piece| self.wave_of[piece.0] == wave) {
-            crate::pg::check_for_interrupts();
-            bytes.resize(length, 0);
-            self.file.read(offset, &mut bytes)?;
-            bytes.as_chunks::<8>().0.as_chunks::<N>().0.iter().for_each(|record| take(record.map(u64::from_ne_bytes)));
+        let (pieces, last) = &self.waves[wave];
+        for &start in pieces {
+            self.tape.read(start, self.per_piece)?.into_iter().for_each(&mut take);
         }
+        pg::check_for_interrupts();
+        last.iter().copied().for_each(take);
         Ok(())
     }
 }

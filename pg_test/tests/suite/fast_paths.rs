@@ -336,22 +336,3 @@ fn inserts_into_partitions_of_partitions_end_alike() {
         assert_eq!(fast, slow, "with {odd_rows:?}");
     }
 }
-
-/// With the least memory, the sieve has room for 1,700,000 rows, and `etl.deduplicate` for 590,000.
-#[test]
-fn hashes_that_do_not_fit_in_memory_are_taken_in_waves() {
-    let s = Story::new(
-        "SET maintenance_work_mem = '1MB'; CREATE TABLE t AS SELECT id, 0 AS v FROM generate_series(1, 1800000) id; \
-         ALTER TABLE t ADD PRIMARY KEY (id); \
-         CREATE VIEW next AS SELECT id, (id % 1000 = 0)::int AS v FROM generate_series(501, 1800100) id",
-    );
-    assert_eq!(
-        counts(&s, "etl.upsert('t', 'next', on_missing => 'delete')"),
-        "100 inserted, 1800 updated, 1797700 unchanged, 500 deleted"
-    );
-    assert_eq!(s.one("SELECT min(id), max(id), sum(id * v) FROM t"), "501|1800100|1620900000");
-
-    s.run("CREATE TABLE twice AS SELECT n % 650000 AS id, n / 690000 AS at, n FROM generate_series(0, 699999) n");
-    assert_eq!(s.one("SELECT deleted FROM etl.deduplicate('twice', '{id}', 'at')"), "50000");
-    assert_eq!(s.one("SELECT count(DISTINCT id), min(n), max(n) FROM twice"), "650000|50000|699999");
-}

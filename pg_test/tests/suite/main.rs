@@ -34,6 +34,7 @@ mod model;
 mod modes;
 mod native_values;
 mod ordinary_table;
+mod overflow;
 mod packages;
 mod partitions;
 mod pg_cron;

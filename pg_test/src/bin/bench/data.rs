@@ -43,7 +43,8 @@ impl Data {
         let rows = self.rows;
         let mut ids: Vec<u64> = (1..=rows).collect();
         if !self.shape.sorted {
-            Rng::with_seed(1).shuffle(&mut ids);
+            let is_in_new_order = self.shape.name == "shuffled" && !matches!(content, Content::First);
+            Rng::with_seed(1 + u64::from(is_in_new_order)).shuffle(&mut ids);
         }
         let (one_in, new) = match content {
             Content::Again => (100, rows / 200),

@@ -103,6 +103,7 @@ pub const SHAPES: &[&str] = &[
     "indexes",
     "created",
     "sorted",
+    "shuffled",
     "partitioned",
     "trigger",
 ];
