@@ -57,6 +57,14 @@ impl KeyHasher {
         self.parts.iter().all(Option::is_none)
     }
 
+    /// Looks up the keys of the rows that come next, each of `width` values. Together, their cache misses overlap.
+    pub fn look_ahead(&self, rows: &[Val], width: usize, places: &[usize], look_up: impl Fn(u64) -> bool) {
+        if places.iter().all(|&at| at < width) {
+            let hashes: Vec<_> = rows.chunks_exact(width).map(|row| self.key(row, places)).collect();
+            std::hint::black_box(hashes.into_iter().filter(|&hash| look_up(hash)).count());
+        }
+    }
+
     /// `places` says where the key's columns are in `row`.
     #[inline]
     pub fn key(&self, row: &[Val], places: &[usize]) -> u64 {

@@ -245,8 +245,10 @@ impl Intake<'_> {
 
 impl Sink for Intake<'_> {
     fn look_ahead(&self, rows: &[Val], width: usize) {
-        if let Route::Straight(load) = &self.route {
-            load.look_ahead(rows, width);
+        match &self.route {
+            Route::Straight(load) => load.look_ahead(rows, width),
+            Route::Sieve(sieve) => sieve.look_ahead(rows, width),
+            Route::Undecided(_) | Route::Plain => {}
         }
     }
 

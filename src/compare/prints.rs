@@ -43,6 +43,8 @@ pub struct Prints {
     twins: Vec<u32>,
     /// A file is often in the order of the table, and then the index need not be asked.
     next: usize,
+    /// Whether the index had to be asked for the last row.
+    pub is_astray: bool,
 }
 
 impl Prints {
@@ -66,7 +68,7 @@ impl Prints {
                 Entry::Occupied(mut slot) => twins[at] = std::mem::replace(slot.get_mut(), at as u32),
             }
         }
-        Self { prints, states, is_keyed, index, twins, next: 0 }
+        Self { prints, states, is_keyed, index, twins, next: 0, is_astray: false }
     }
 
     pub fn is_keyed(&self) -> bool {
@@ -106,11 +108,15 @@ impl Prints {
     }
 
     #[inline]
+    pub fn look_up(&self, key: u64) -> Option<usize> {
+        Some(*self.index.find(key, |&at| self.prints[at as usize][0] == key)? as usize)
+    }
+
+    #[inline]
     fn find(&mut self, key: u64) -> Option<usize> {
-        let has_key = |at: usize| self.prints.get(at).is_some_and(|print| print[0] == key);
-        let at = Some(self.next)
-            .filter(|&at| has_key(at) && self.states[at] != State::Hidden)
-            .or_else(|| Some(*self.index.find(key, |&at| has_key(at as usize))? as usize))?;
+        let is_next = self.prints.get(self.next).is_some_and(|print| print[0] == key);
+        self.is_astray = !is_next || self.states[self.next] == State::Hidden;
+        let at = if self.is_astray { self.look_up(key)? } else { self.next };
         self.next = at + 1;
         Some(at)
     }

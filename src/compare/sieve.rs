@@ -70,6 +70,12 @@ impl<'a> Sieve<'a> {
         self.prints.all().len() > 0
     }
 
+    pub fn look_ahead(&self, rows: &[Val], width: usize) {
+        if self.prints.is_astray {
+            self.hasher.key.look_ahead(rows, width, &self.merge.layout.key, |key| self.prints.look_up(key).is_some());
+        }
+    }
+
     /// `row` is a spooled row, and is pushed to `passed` unless it is stored already. Fails if the run has to start over.
     #[inline]
     pub fn sift(&mut self, row: &[Val], passed: &mut Spool) -> Result<()> {

@@ -50,12 +50,9 @@ impl<'a> Straight<'a> {
         Some(Self { merge, recorder: history.recorder(Change::Insert), bulk, keys })
     }
 
-    /// Touches the slots of the keys that come next. Together, their cache misses overlap.
     pub fn look_ahead(&self, rows: &[Val], width: usize) {
-        let key = &self.merge.layout.key;
-        if let Some((hasher, seen)) = self.keys.as_ref().filter(|_| key.iter().all(|&at| at < width)) {
-            let hashes: Vec<_> = rows.chunks_exact(width).map(|row| hasher.key(row, key)).collect();
-            std::hint::black_box(hashes.into_iter().filter(|&hash| seen.may_have(hash)).count());
+        if let Some((hasher, seen)) = &self.keys {
+            hasher.look_ahead(rows, width, &self.merge.layout.key, |key| seen.may_have(key));
         }
     }
 
