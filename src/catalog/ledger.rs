@@ -57,6 +57,19 @@ pub struct History {
 }
 
 impl History {
+    /// `entry` is later than all before.
+    pub fn add(&mut self, entry: Entry) {
+        self.seen = None;
+        match entry.status {
+            Status::Seen => self.seen = Some(entry.into()),
+            Status::Loaded | Status::Forgotten | Status::Moved => (self.last, self.earlier_load) = (Some(entry), None),
+            Status::Skipped | Status::SetAside => {
+                self.earlier_load = self.load().cloned().map(Box::new);
+                self.last = Some(entry);
+            }
+        }
+    }
+
     /// The load whose rows the target has.
     pub fn load(&self) -> Option<&Entry> {
         self.last.as_ref().filter(|last| last.status == Status::Loaded).or(self.earlier_load.as_deref())
@@ -90,18 +103,7 @@ pub fn read(pipeline_id: Option<i64>) -> Ledger {
             loaded_as: text(11).map_or(Vec::new(), |names| serde_json::from_str(&names).expect("an array of text")),
             error: None,
         };
-        let history = ledger.entry(entry.path.clone()).or_default();
-        history.seen = None;
-        match entry.status {
-            Status::Seen => history.seen = Some(entry.into()),
-            Status::Loaded | Status::Forgotten | Status::Moved => {
-                (history.last, history.earlier_load) = (Some(entry), None)
-            }
-            Status::Skipped | Status::SetAside => {
-                history.earlier_load = history.load().cloned().map(Box::new);
-                history.last = Some(entry);
-            }
-        }
+        ledger.entry(entry.path.clone()).or_default().add(entry);
     });
     ledger
 }

@@ -19,6 +19,7 @@ use crate::pg::{Column, Val};
 pub use cells::{CellFeed, Parts};
 pub use convert::{kind_of, read_as, sql_type_of};
 pub use names::Namer;
+pub use survey::is_bad_file;
 pub use transform::transformed;
 pub use typed::SqlFeed;
 

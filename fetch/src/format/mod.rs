@@ -150,6 +150,18 @@ pub fn grows_by_lines(name: &str, format: Option<&Format>) -> bool {
     Packing::of(name).0 == Packing::None && Format::choose(format, name).decoder().grows_by_lines()
 }
 
+/// Shows `read` the bytes of a file, unpacked, if its format grows by lines.
+pub fn read_lines(
+    input: &mut dyn Input,
+    how: &Decoding,
+    read: impl FnOnce(&mut dyn Read) -> io::Result<()>,
+) -> Result<()> {
+    packing::unpack(input, how, |source| match grows_by_lines(source.name, how.format) {
+        true => read(source.stream()).map_err(|error| how.unreadable(error)),
+        false => Ok(()),
+    })
+}
+
 impl Decoding<'_> {
     /// The start of a sentence that says where something is.
     fn at(&self, line: u64) -> String {

@@ -288,23 +288,6 @@ fn a_forgotten_file_loads_again() {
 }
 
 #[test]
-fn a_file_that_grows_gives_only_its_new_lines() {
-    let s = Story::file(KEYLESS, "");
-    s.put("id,v\n1,a\n").reload();
-    assert_eq!(s.put("id,v\n1,a\n1,a\n2,b\n").reload(), "2 inserted");
-    s.put("id,v\n1,a\n1,a\n2,b\nx,c\n").fails().is("ET202").says(&["line 5"]);
-    assert_eq!(s.put("id,v\n1,a\n1,a\n2,b\n3,c\n").reload(), "1 inserted");
-    assert_eq!(s.t(), ["1|a", "1|a", "2|b", "3|c"]);
-}
-
-#[test]
-fn a_last_line_that_grows_is_a_rewrite() {
-    let s = Story::file(KEYLESS, "");
-    s.put("id,v\n1,ab").reload();
-    s.put("id,v\n1,abc\n2,d\n").fails().is("ET302").says(&["data.csv"]);
-}
-
-#[test]
 fn appending_a_rewritten_file_needs_force() {
     let s = Story::file(KEYLESS, "");
     s.put("id,v\n1,a\n").reload();

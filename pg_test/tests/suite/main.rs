@@ -17,6 +17,7 @@ mod fast_paths;
 mod files;
 mod formats;
 mod gates;
+mod growing_files;
 mod history;
 mod in_database;
 mod index_builds;

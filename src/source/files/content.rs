@@ -1,7 +1,7 @@
 //! Reading the files of a run, and hashing their content on the way.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::sync::Mutex;
 
 use etl_fetch::format::{self, Batch, Decoding, Format, Limits};
@@ -9,7 +9,9 @@ use etl_fetch::store::LocalFile;
 use etl_fetch::{Cancel, Result};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::decode::Parts;
+use crate::decode::{Parts, is_bad_file};
+
+const BUFFER: usize = 64 << 10;
 
 /// What a whole reading of a file found.
 #[derive(Clone)]
@@ -55,7 +57,7 @@ impl Parts for FileParts {
                 last_line = last_line.max(batch.lines.last().copied().unwrap_or(0)).max(last_bad);
                 emit(batch)
             })?;
-            let hash = input.hash_up_to(u64::MAX).map_err(|error| file.unreadable(&error))?;
+            let hash = input.hash_all().map_err(|error| file.unreadable(&error))?;
             Ok(Summary { hash, size: input.hashed, rows, last_line })
         })?;
         self.summaries.lock().expect("held only to read or assign")[part as usize] = Some(summary);
@@ -64,19 +66,45 @@ impl Parts for FileParts {
 }
 
 pub fn hash(file: &LocalFile, cancel: &Cancel) -> Result<String> {
-    file.read(|opened| Hashing::new(opened, cancel).hash_up_to(u64::MAX).map_err(|error| file.unreadable(&error)))
+    file.read(|opened| Hashing::new(opened, cancel).hash_all().map_err(|error| file.unreadable(&error)))
 }
 
-/// Whether the file is one that had this size and hash, with whole lines added.
-pub fn has_grown_from(file: &LocalFile, size: u64, hash: &str, cancel: &Cancel) -> Result<bool> {
-    let check = |opened: &mut File| {
-        let is_same = Hashing::new(opened, cancel).hash_up_to(size)? == hash;
-        let mut around = Vec::new();
-        opened.seek(SeekFrom::Start(size.saturating_sub(1)))?;
-        opened.take(2).read_to_end(&mut around)?;
-        Ok(is_same && around.iter().any(|byte| b"\r\n".contains(byte)))
+/// For each of the rising `sizes` that the file reaches once it is unpacked, gives the hash of so many bytes, and whether they end
+/// a line. Gives nothing for a format that does not grow by lines.
+pub fn each_start(
+    file: &LocalFile,
+    how: &Decoding,
+    sizes: impl Iterator<Item = u64>,
+    cancel: &Cancel,
+    mut take: impl FnMut(u64, &str, bool),
+) -> Result<()> {
+    let hash_starts = |lines: &mut dyn Read| {
+        let (mut lines, mut hasher, mut hashed, mut last) =
+            (BufReader::with_capacity(BUFFER, lines), Xxh3::new(), 0, 0);
+        for size in sizes {
+            while hashed < size {
+                cancel.check().map_err(io::Error::other)?;
+                let bytes = lines.fill_buf()?;
+                let length = bytes.len().min((size - hashed) as usize);
+                let Some(&end) = bytes[..length].last() else { return Ok(()) };
+                hasher.update(&bytes[..length]);
+                (hashed, last) = (hashed + length as u64, end);
+                lines.consume(length);
+            }
+            let next = lines.fill_buf()?.first().unwrap_or(&b'\n');
+            take(size, &spelled(&hasher), [last, *next].iter().any(|byte| b"\r\n".contains(byte)));
+        }
+        Ok(())
     };
-    file.read(|opened| check(opened).map_err(|error| file.unreadable(&error)))
+    file.read(|opened| match format::read_lines(opened, how, hash_starts) {
+        // Decoding it will say so.
+        Err(error) if is_bad_file(&error) => Ok(()),
+        outcome => outcome,
+    })
+}
+
+fn spelled(hasher: &Xxh3) -> String {
+    format!("{:032x}", hasher.digest128())
 }
 
 /// Hashes each byte the first time that it is read in order, so a format that streams costs no second reading.
@@ -93,11 +121,10 @@ impl<'a> Hashing<'a> {
         Self { file, cancel, hasher: Xxh3::new(), position: 0, hashed: 0 }
     }
 
-    fn hash_up_to(&mut self, size: u64) -> io::Result<String> {
+    fn hash_all(&mut self) -> io::Result<String> {
         self.seek(SeekFrom::Start(self.hashed))?;
-        let rest = size - self.hashed;
-        io::copy(&mut io::BufReader::with_capacity(64 << 10, self.by_ref().take(rest)), &mut io::sink())?;
-        Ok(format!("{:032x}", self.hasher.digest128()))
+        io::copy(&mut BufReader::with_capacity(BUFFER, self.by_ref()), &mut io::sink())?;
+        Ok(spelled(&self.hasher))
     }
 }
 

@@ -4,22 +4,22 @@ use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use etl_fetch::Result;
-use etl_fetch::format::grows_by_lines;
 
-use super::{FileFetch, Taken, content};
+use super::{FileFetch, Taken};
 use crate::catalog::ledger::{Entry, History, Ledger, Status};
-use crate::pg;
 use crate::run::Start;
 use crate::spec::Mode;
 
 impl FileFetch {
-    pub(super) fn consult(&mut self, start: &Start, ledger: &Ledger) -> Result<()> {
+    pub(super) fn consult(&mut self, start: &Start, ledger: &mut Ledger) -> Result<()> {
+        let may_grow = self.mode == Mode::Append && !self.taken.is_empty();
+        let grown = if may_grow { self.find_grown(ledger)? } else { HashSet::new() };
         let loads = || ledger.values().filter_map(History::load).filter(|load| load.rows != Some(0));
         let paths: HashSet<_> = self.taken.iter().map(|taken| &taken.part.name).collect();
         let newest = loads().filter(|load| !paths.contains(&load.path)).max_by_key(|load| load.order());
         let newest = newest.filter(|_| self.mode != Mode::ReplacePartitions);
         let by_name = LazyCell::new(|| by_name(loads()));
-        for Taken { at, part, file, loaded_as } in &mut self.taken {
+        for Taken { at, part, loaded_as, .. } in &mut self.taken {
             let found = &self.listing.files[*at];
             part.late_after = newest.filter(|load| load.order() > found.order()).map(|load| load.path.clone());
             let Some(history) = ledger.get(&part.name) else { continue };
@@ -29,20 +29,13 @@ impl FileFetch {
             if !names.contains(&part.name) {
                 names.push(part.name.clone());
             }
-            let has_grown = || {
-                let (file, size, hash) = (file.clone(), earlier.size.unwrap_or(0), earlier.hash.clone());
-                pg::offload(move |cancel| content::has_grown_from(&file, size, &hash.unwrap_or_default(), cancel))
-            };
             let namesake = || {
                 let holders = names.iter().filter_map(|name| by_name.get(name)).flatten();
                 holders.copied().find(|path| **path != part.name)
             };
             if self.mode != Mode::Append {
                 part.replaces = names;
-            } else if forgotten.is_none()
-                && grows_by_lines(&found.entry.name(), self.source.format.as_ref())
-                && has_grown()?
-            {
+            } else if grown.contains(&part.name) {
                 (part.skipped_lines, *loaded_as) = (earlier.last_line.unwrap_or(0), names);
             } else if start.spec.options.file_column.is_none() {
                 if forgotten.is_none() {

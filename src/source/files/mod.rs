@@ -3,6 +3,7 @@
 mod bridged;
 mod content;
 mod earlier;
+mod growth;
 mod kept;
 mod listing;
 mod name_format;
@@ -119,7 +120,7 @@ impl FileFetch {
         fetch.take(start, &chosen, false)?;
         request.shelf.iter().for_each(|shelf| shelf.keep_copies(&fetch.listing));
         if source.import == Import::Incremental && purpose == Purpose::Load {
-            fetch.consult(start, &ledger)?;
+            fetch.consult(start, &mut ledger)?;
         }
         Ok(fetch)
     }

@@ -41,11 +41,21 @@ pub fn classify(
         file.novelty = same.map_or(Novelty::Pending, |last| last.status.into());
     }
     let mut notes = touched(start, listing, ledger, based_on)?;
-    for note in renamed(start, listing, ledger, based_on, mode)? {
-        ledger.entry(note.path.clone()).or_default().last = Some(note.clone());
-        notes.push(note);
-    }
+    let moves = renamed(start, listing, ledger, based_on, mode)?;
+    notes.extend(move_to(ledger, moves));
     Ok(notes)
+}
+
+/// Each entry is from now on that of the path beside it. Gives what is to be noted: first of the old paths, and then of the new.
+pub fn move_to(ledger: &mut Ledger, moves: Vec<(String, Entry)>) -> Vec<Entry> {
+    let old = moves.iter().map(|(_, old)| Entry { status: Status::Moved, ..old.clone() });
+    let new = moves.iter().map(|(path, old)| Entry {
+        id: None,
+        path: path.clone(),
+        loaded_as: old.names().to_vec(),
+        ..old.clone()
+    });
+    old.chain(new).inspect(|note| ledger.entry(note.path.clone()).or_default().add(note.clone())).collect()
 }
 
 fn last<'a>(ledger: &'a Ledger, file: &Found) -> Option<&'a Entry> {
@@ -79,8 +89,14 @@ fn touched(start: &Start, listing: &mut Listing, ledger: &Ledger, based_on: Base
     Ok(notes)
 }
 
-/// Finds the files whose content has left another path. Gives the entries for their old paths, and then for the new.
-fn renamed(start: &Start, listing: &mut Listing, ledger: &Ledger, based_on: BasedOn, mode: Mode) -> Result<Vec<Entry>> {
+/// Finds the files whose content has left another path. Gives the path of each, and the entry of the one it left.
+fn renamed(
+    start: &Start,
+    listing: &mut Listing,
+    ledger: &Ledger,
+    based_on: BasedOn,
+    mode: Mode,
+) -> Result<Vec<(String, Entry)>> {
     if !listing.files.iter().any(Found::is_pending) {
         return Ok(Vec::new());
     }
@@ -93,7 +109,7 @@ fn renamed(start: &Start, listing: &mut Listing, ledger: &Ledger, based_on: Base
     listing.hash(start, &suspects)?;
     suspects.sort_by_key(|&at| listing.files[at].order());
     let latest = ledger.values().filter_map(History::load).max_by_key(|load| (load.run_id, load.order()));
-    let (mut old_paths, mut new_paths) = (Vec::new(), Vec::new());
+    let mut moves = Vec::new();
     for at in suspects {
         let file = &listing.files[at];
         let comes_next = |old: &Entry| {
@@ -109,11 +125,15 @@ fn renamed(start: &Start, listing: &mut Listing, ledger: &Ledger, based_on: Base
         let Some(twins) = gone.get_mut(&(file.entry.size, file.hash.clone())) else { continue };
         let Some(old) = twins.iter().position(is_same_file).map(|twin| twins.swap_remove(twin)) else { continue };
         let file = &mut listing.files[at];
-        let now = recognize(file, old, based_on);
-        new_paths.push(Entry { id: None, path: file.entry.path.clone(), loaded_as: old.names().to_vec(), ..now });
-        old_paths.push(Entry { status: Status::Moved, ..old.clone() });
+        moves.push((file.entry.path.clone(), recognize(file, old, based_on)));
     }
-    Ok([old_paths, new_paths].concat())
+    Ok(moves)
+}
+
+/// The paths that have no new content.
+pub fn still_there(listing: &Listing) -> HashSet<&String> {
+    let same = listing.files.iter().filter(|file| !file.is_pending()).map(|file| &file.entry.path);
+    same.chain(&listing.unmatched).collect()
 }
 
 /// A size and a hash.
@@ -121,8 +141,7 @@ type Content = (Option<u64>, Option<String>);
 
 /// The entries whose content is no longer at their path.
 fn vanished<'a>(listing: &Listing, ledger: &'a Ledger) -> HashMap<Content, Vec<&'a Entry>> {
-    let same = listing.files.iter().filter(|file| !file.is_pending()).map(|file| &file.entry.path);
-    let still_there: HashSet<_> = same.chain(&listing.unmatched).collect();
+    let still_there = still_there(listing);
     let mut gone: HashMap<_, Vec<_>> = HashMap::new();
     for last in ledger.values().flat_map(|history| &history.last) {
         if matches!(last.status, Status::Loaded | Status::Skipped) && !still_there.contains(&last.path) {
