@@ -75,6 +75,7 @@ BEGIN ATOMIC
         OR run_id IN (SELECT run_id FROM etl._runs WHERE pipeline_id = _rewind.pipeline AND run_id > runs[1]));
     DELETE FROM etl._files WHERE pipeline_id = pipeline AND run_id > runs[1] AND status IN ('loaded', 'moved');
     UPDATE etl._files SET status = 'skipped' WHERE pipeline_id = pipeline AND run_id = runs[1] AND status = 'loaded';
+    UPDATE etl._files SET rows = NULL WHERE pipeline_id = pipeline AND run_id = runs[1] AND status = 'moved';
     DELETE FROM etl._partitions WHERE pipeline_id = pipeline AND run_id >= runs[1];
     SELECT etl._rewind_watermark(pipeline, runs[1]);
     DELETE FROM etl._kept WHERE pipeline_id = pipeline;

@@ -9,7 +9,7 @@ use super::catalog;
 use crate::spec::{choices, spelled};
 
 choices! {
-    /// `Seen` only notes a time of arrival. `Moved` was loaded, and has since been found under another name.
+    /// `Seen` only notes a time of arrival. `Moved` has since been found under another name; it has `rows` if it is loaded.
     Status { Loaded, Skipped, SetAside, Seen, Forgotten, Moved }
 }
 
@@ -52,13 +52,24 @@ pub struct History {
     pub last: Option<Entry>,
     /// Its last load, if that is not `last`.
     earlier_load: Option<Box<Entry>>,
+    /// Loads whose rows the target has, of files that have left this path for nobody knows where.
+    pub displaced: Vec<Entry>,
     /// When content was first seen that is still pending.
     pub seen: Option<Box<Entry>>,
 }
 
 impl History {
-    /// `entry` is later than all before.
+    /// `entry` is later than all before, or says that one of them has moved.
     pub fn add(&mut self, entry: Entry) {
+        if entry.id.is_some() && self.displaced.extract_if(.., |load| load.id == entry.id).count() > 0 {
+            return;
+        }
+        // Another file has moved here, or this one has left in a later state that is not loaded.
+        let displaces = !entry.names().contains(&entry.path) || entry.status == Status::Moved && entry.rows.is_none();
+        if let Some(load) = self.load().filter(|load| displaces && load.id != entry.id) {
+            self.displaced.push(load.clone());
+            (self.last, self.earlier_load) = (None, None);
+        }
         self.seen = None;
         match entry.status {
             Status::Seen => self.seen = Some(entry.into()),

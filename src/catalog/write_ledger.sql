@@ -1,7 +1,7 @@
 WITH given AS (
     SELECT * FROM json_populate_recordset(NULL::etl._files, $2::json)
 ), replaced AS (
-    UPDATE etl._files f SET status = g.status, modified = g.modified, tag = g.tag
+    UPDATE etl._files f SET status = g.status, modified = g.modified, tag = g.tag, rows = g.rows
     FROM given g WHERE f.pipeline_id = $1::int8 AND f.id = g.id
 )
 INSERT INTO etl._files

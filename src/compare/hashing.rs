@@ -52,6 +52,11 @@ impl KeyHasher {
         Some(Self { parts, hasher: RowHasher::random(layout.key.len()) })
     }
 
+    /// Whether keys that differ hash alike only by chance.
+    pub fn tells_apart(&self) -> bool {
+        self.parts.iter().flatten().all(|part| part.tells_apart)
+    }
+
     /// Whether two of these hash a key independently.
     pub fn is_bytewise(&self) -> bool {
         self.parts.iter().all(Option::is_none)

@@ -158,7 +158,9 @@ impl Intake<'_> {
         }
         let (merge, layout) = (self.merge, self.merge.layout);
         // A row that lacks a column is not what would be stored.
-        let hasher = KeyHasher::new(layout).filter(|_| layout.key.is_empty() || !layout.is_mixed());
+        let hasher = KeyHasher::new(layout)
+            .filter(KeyHasher::tells_apart)
+            .filter(|_| layout.key.is_empty() || !layout.is_mixed());
         self.route = match hasher {
             _ if merge.table.distribution.is_some() => Route::Plain,
             _ if self.meets_no_stored_row() => {

@@ -9,6 +9,8 @@ use pgrx::pg_sys;
 
 use super::versions::{read_file, write_file};
 
+const MOST_AT_ONCE: usize = 1 << 30;
+
 /// It belongs to no transaction: it is removed when this is dropped, or the backend ends.
 pub struct TempFile {
     file: pg_sys::File,
@@ -31,7 +33,7 @@ impl TempFile {
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        for piece in bytes.chunks(1 << 30) {
+        for piece in bytes.chunks(MOST_AT_ONCE) {
             // SAFETY: the file is open.
             if !unsafe { write_file(self.file, piece, self.len as i64) } {
                 let cause = std::io::Error::last_os_error();
@@ -43,10 +45,12 @@ impl TempFile {
     }
 
     pub fn read(&self, offset: u64, into: &mut [u8]) -> Result<()> {
-        // SAFETY: the file is open.
-        if !unsafe { read_file(self.file, into, offset as i64) } {
-            let cause = std::io::Error::last_os_error();
-            return Err(Fault::Postgres(*b"58030").error(format!("could not read a temporary file: {cause}")));
+        for (piece, offset) in into.chunks_mut(MOST_AT_ONCE).zip((offset..).step_by(MOST_AT_ONCE)) {
+            // SAFETY: the file is open.
+            if !unsafe { read_file(self.file, piece, offset as i64) } {
+                let cause = std::io::Error::last_os_error();
+                return Err(Fault::Postgres(*b"58030").error(format!("could not read a temporary file: {cause}")));
+            }
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! A type's hash function: values that are equal hash alike.
 
+use std::hash::{BuildHasher, RandomState};
+
 use pgrx::pg_sys::{self, Oid};
 
 use super::memory::Memory;
@@ -8,6 +10,10 @@ use super::{Block, Column, Val, oid};
 pub struct TypeHash {
     function: *mut pg_sys::FmgrInfo,
     collation: Oid,
+    seed: u64,
+    is_numeric: bool,
+    /// Whether values that differ hash alike only by chance. Those of a type with parts, such as `jsonb`, may do so always.
+    pub tells_apart: bool,
     ignores_case: bool,
     /// The further arguments of `regexp_replace`, if space is ignored.
     spaceless: Option<Block>,
@@ -20,8 +26,17 @@ impl TypeHash {
         unsafe {
             let entry = pg_sys::lookup_type_cache(column.base().oid, pg_sys::TYPECACHE_HASH_EXTENDED_PROC_FINFO as i32);
             let (function, collation) = (&raw mut (*entry).hash_extended_proc_finfo, column.collation);
-            let new = || Self { function, collation, ignores_case: false, spaceless: None, scratch: Memory::new() };
-            ((*function).fn_oid != Oid::INVALID).then(new)
+            ((*function).fn_oid != Oid::INVALID).then(|| Self {
+                function,
+                collation,
+                seed: RandomState::new().hash_one(0),
+                is_numeric: column.base().oid == oid::NUMERIC,
+                // Strings, numbers, enums and network addresses.
+                tells_apart: b"SNEI".contains(&column.category()),
+                ignores_case: false,
+                spaceless: None,
+                scratch: Memory::new(),
+            })
         }
     }
 
@@ -52,8 +67,18 @@ impl TypeHash {
             if self.ignores_case {
                 datum = pg_sys::OidFunctionCall1Coll(pg_sys::F_LOWER_TEXT.into(), self.collation, datum);
             }
-            pg_sys::FunctionCall2Coll(self.function, self.collation, datum, 0.into())
+            pg_sys::FunctionCall2Coll(self.function, self.collation, datum, self.seed.into())
         });
-        Val::word(hash.value() as i64)
+        Val::word(hash.value() as i64 ^ if self.is_numeric { sign(val) << 32 } else { 0 })
+    }
+}
+
+/// What the hash of `numeric` leaves out: its sign, and which of NaN and the infinities it is.
+fn sign(numeric: Val) -> i64 {
+    let header = i64::from(u16::from_ne_bytes(*numeric.bytes().first_chunk().expect("a numeric has a header")));
+    match header >> 14 {
+        long @ (0 | 1) => long,
+        2 => header >> 13 & 1,
+        _ => header,
     }
 }

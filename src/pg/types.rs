@@ -70,10 +70,15 @@ impl Column {
     }
 
     pub fn is_string(&self) -> bool {
+        self.category() == b'S'
+    }
+
+    /// As `pg_type.typcategory`.
+    pub(super) fn category(&self) -> u8 {
         let (mut category, mut preferred) = (0, false);
         // SAFETY: a catalog look-up.
         unsafe { pg_sys::get_type_category_preferred(self.oid, &mut category, &mut preferred) };
-        category as u8 == b'S'
+        category as u8
     }
 
     /// Whether a stored value has OIDs in it that a restore changes: it is of a user's enum, row, range or array type.

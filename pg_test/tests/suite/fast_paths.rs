@@ -186,6 +186,24 @@ fn deletes_by_absence_agree() {
 }
 
 #[test]
+fn a_missing_key_is_deleted_though_postgres_hashes_it_like_another() {
+    for (sql_type, kept, gone) in [
+        ("numeric", "5", "-5"),
+        ("numeric", "1e300", "-1e300"),
+        ("numeric", "NaN", "Infinity"),
+        ("numeric", "Infinity", "-Infinity"),
+        ("numeric[]", "{5}", "{-5}"),
+        ("jsonb", "5", "-5"),
+    ] {
+        let table = format!("CREATE TABLE t (id {sql_type} PRIMARY KEY, v text)");
+        let s = Story::file(&table, "on_missing => 'delete'");
+        s.put(format!("id,v\n{kept},a\n{gone},a\n")).reload();
+        assert_eq!(s.put(format!("id,v\n{kept},a\n")).reload(), "1 unchanged, 1 deleted", "{gone}");
+        assert_eq!(s.put(format!("id,v\n{gone},a\n")).reload_with("force => true"), "1 inserted, 1 deleted", "{gone}");
+    }
+}
+
+#[test]
 fn appends_agree_and_can_be_undone() {
     let setup = "CREATE TABLE t (gone int, id int, v text CHECK (v <> 'bad'), n int DEFAULT 7); ALTER TABLE t DROP gone; \
                  CREATE INDEX ON t (v); INSERT INTO t VALUES (0, 'first', 0)";

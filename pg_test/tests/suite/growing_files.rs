@@ -7,7 +7,7 @@ use pg_test::Rng;
 use crate::story::*;
 
 fn gzip(s: &Story, name: &str) {
-    assert!(Command::new("gzip").arg(s.folder.path(name)).status().unwrap().success());
+    assert!(Command::new("gzip").args(["-f", &s.folder.path(name)]).status().unwrap().success());
 }
 
 #[test]
@@ -46,13 +46,66 @@ fn a_renamed_file_whose_last_line_grew_is_a_rewrite() {
 }
 
 #[test]
+fn a_file_with_no_whole_row_of_an_earlier_one_is_new() {
+    let s = Story::folder(NO_TABLE, "", "file_column => 'source'");
+    s.add("a.csv", "id,v\n1,2").reload();
+    s.folder.remove("a.csv");
+    s.add("b.csv", "id,v\n1,25\n").reload();
+    assert_eq!(s.t(), ["1|2|a.csv", "1|25|b.csv"]);
+}
+
+#[test]
+fn logs_may_move_up_by_one_name_and_be_compressed_a_turn_later() {
+    for files in ["", "batch_size => 1"] {
+        let s = Story::folder(KEYLESS, files, "");
+        for day in 0..5 {
+            s.add("log.csv", format!("id,v\n{day},early\n"));
+            (0..4).for_each(|_| drop(s.reload()));
+            if day % 3 == 2 {
+                s.add("log.csv", format!("id,v\n{day},early\n{day},late\n"));
+            }
+            (2..=day).rev().for_each(|n| s.folder.rename(&format!("log.{n}.csv.gz"), &format!("log.{}.csv.gz", n + 1)));
+            if day > 0 {
+                s.folder.rename("log.1.csv", "log.2.csv");
+                gzip(&s, "log.2.csv");
+            }
+            s.folder.rename("log.csv", "log.1.csv");
+        }
+        assert_eq!(s.t(), ["0|early", "1|early", "2|early", "2|late", "3|early", "4|early"], "{files}");
+    }
+}
+
+#[test]
+fn a_file_goes_on_from_the_run_before_an_undone_one_whenever_it_was_renamed() {
+    for is_renamed_first in [true, false] {
+        let s = Story::folder(KEYLESS, "", "");
+        s.add("log.csv", "id,v\n1,a\n").reload();
+        s.add("log.csv", "id,v\n1,a\n2,wrong\n").reload();
+        let undo = format!("SELECT etl.undo({})", s.last_run());
+        for renames in [is_renamed_first, !is_renamed_first] {
+            if renames {
+                s.folder.rename("log.csv", "monday.csv")
+            } else {
+                s.run(&undo)
+            }
+            assert_eq!(s.reload(), "skipped");
+        }
+        assert_eq!(s.add("log.csv", "id,v\n3,c\n").reload(), "1 inserted");
+        s.add("monday.csv", "id,v\n1,a\n2,b\n").reload();
+        assert_eq!(s.t(), ["1|a", "2|b", "3|c"]);
+    }
+}
+
+#[test]
 fn a_rotated_file_that_is_set_aside_goes_on_when_it_is_mended() {
     let s = Story::folder(KEYLESS, "", "on_bad_file => 'set_aside'");
     s.add("log.csv", "id,v\n1,a\n").reload();
     s.folder.remove("log.csv");
-    s.add("monday.csv", "id,v\n1,a\nbad,b\n").add("cut.csv.gz", "no gzip").reload();
+    gzip(s.add("monday.csv", "id,v\n1,a\nbad,b\n"), "monday.csv");
+    s.add("cut.csv.gz", "no gzip").reload();
     assert_eq!(s.count("etl.loaded_files WHERE status = 'set_aside'"), 2);
-    assert_eq!(s.add("monday.csv", "id,v\n1,a\n2,b\n").reload(), "1 inserted");
+    gzip(s.add("monday.csv", "id,v\n1,a\n2,b\n"), "monday.csv");
+    assert_eq!(s.reload(), "1 inserted");
     assert_eq!(s.t(), ["1|a", "2|b"]);
 }
 

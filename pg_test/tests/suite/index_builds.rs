@@ -67,6 +67,18 @@ fn keys_in_the_order_of_their_bytes_take_about_one_comparison_each() {
     assert!((LARGE..3 * LARGE).contains(&comparisons), "{comparisons}");
 }
 
+/// With the least memory, there is room for 64 MB of entries.
+#[test]
+fn entries_that_outgrow_their_room_are_all_indexed() {
+    let s = Story::new(
+        "SET maintenance_work_mem = '1MB'; CREATE TABLE t (id int PRIMARY KEY, v text); CREATE INDEX ON t (v); \
+         CREATE VIEW next AS SELECT id, id * 7919 % 10007 || repeat('x', CASE WHEN id > 10000 THEN 40000 ELSE 0 END) AS v \
+         FROM generate_series(1, 12000) id",
+    );
+    assert_eq!(counts(&s, "etl.upsert('t', 'next')"), "12000 inserted");
+    assert_sound(&s);
+}
+
 #[test]
 fn what_the_first_pages_do_not_show_is_still_sorted_and_checked() {
     let table = "CREATE TABLE t (id int PRIMARY KEY, v text COLLATE \"en-x-icu\" UNIQUE)";

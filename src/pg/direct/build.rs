@@ -4,6 +4,7 @@
 //! bytes, so the table's scan gives them in that order. PostgreSQL sorts them all the same, and needs one comparison each to find
 //! them sorted. A wrong guess costs only time.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::LazyLock;
@@ -12,13 +13,18 @@ use pgrx::pg_sys::{self, BlockNumber, IndexInfo, Oid, Relation, TableAmRoutine, 
 use pgrx::{PgRelation, pg_guard};
 
 use super::MOST_KEYS;
-use super::entries::Entries;
+use super::entries::{Entries, Scanned};
 use crate::pg::error::raise;
 use crate::pg::memory::Memory;
 use crate::pg::{Block, Val, check_for_interrupts, memory_budget, offload, versions, with_settings};
 
 /// So many pages say whether the guess is good. A table with no more is quickly sorted anyway.
 const SAMPLE: BlockNumber = 32;
+
+thread_local! {
+    /// For the entries of the build that is going on. Past it, they are given in several runs.
+    static ROOM: Cell<usize> = const { Cell::new(0) };
+}
 
 /// # Safety
 /// `table` is a heap that this transaction has locked exclusively.
@@ -34,10 +40,11 @@ pub(super) unsafe fn build_indexes(table: Oid) {
             match needed.filter(|&bytes| bytes < memory_budget() / 4 * 3) {
                 None => build(),
                 Some(bytes) => {
-                    let left = ((memory_budget() - bytes) >> 10).min(pg_sys::maintenance_work_mem as usize).to_string();
+                    let left = ((memory_budget() - bytes) >> 10).min(pg_sys::maintenance_work_mem as usize);
+                    ROOM.set(memory_budget() - (left << 10));
                     let _sorting = Sorting::begin(table.as_ptr());
                     with_settings(
-                        &[(c"max_parallel_maintenance_workers", "0"), (c"maintenance_work_mem", &left)],
+                        &[(c"max_parallel_maintenance_workers", "0"), (c"maintenance_work_mem", &left.to_string())],
                         build,
                     )
                 }
@@ -57,8 +64,8 @@ unsafe fn memory_to_sort(table: &PgRelation, index: &PgRelation) -> Option<usize
     unsafe {
         let pages = pg_sys::RelationGetNumberOfBlocksInFork(table, pg_sys::ForkNumber::MAIN_FORKNUM);
         let mut sample = Entries::new(index).filter(|_| pages > SAMPLE)?;
-        scan(table, index, pg_sys::BuildIndexInfo(index), SAMPLE, &mut sample);
-        let bytes = sample.memory() / SAMPLE as usize * pages as usize;
+        scan(table, index, pg_sys::BuildIndexInfo(index), SAMPLE, &mut |entry| sample.push(entry));
+        let bytes = sample.memory() / SAMPLE as usize * pages as usize / 8 * 9;
         (!is_in_order(index, &sample) && is_in_order(index, &sorted(sample))).then_some(bytes)
     }
 }
@@ -89,34 +96,33 @@ fn sorted(entries: Entries) -> Entries {
     offload(move |cancel| entries.sorted(cancel)).unwrap_or_else(|error| raise(&error))
 }
 
+type Take<'a> = &'a mut dyn FnMut(Scanned);
+
 /// The heap's own scan for an index, of so many pages. Gives the number of live rows.
 ///
 /// # Safety
-/// Both relations are open, and `table` has the heap's methods. `info` and `entries` are those of `index`.
-unsafe fn scan(
-    table: Relation,
-    index: Relation,
-    info: *mut IndexInfo,
-    pages: BlockNumber,
-    entries: &mut Entries,
-) -> f64 {
+/// Both relations are open, and `table` has the heap's methods. `info` is that of `index`.
+unsafe fn scan(table: Relation, index: Relation, info: *mut IndexInfo, pages: BlockNumber, take: Take) -> f64 {
     #[pg_guard]
-    unsafe extern "C-unwind" fn push(
+    unsafe extern "C-unwind" fn give(
         _index: Relation,
         tid: pg_sys::ItemPointer,
         values: *mut pg_sys::Datum,
         nulls: *mut bool,
         alive: bool,
-        entries: *mut c_void,
+        take: *mut c_void,
     ) {
         // SAFETY: the scan gives a row's entry, and the pointer that it was given.
-        unsafe { (*entries.cast::<Entries>()).push(values, nulls, *tid, alive) }
+        unsafe { (*take.cast::<Take>())(Scanned { values, nulls, tid: *tid, alive }) }
     }
+    // A compressed value is unpacked there.
+    let scratch = Memory::new();
+    let mut take: Take = &mut |entry| scratch.scratch(|| take(entry));
     // SAFETY: the caller's promise.
     unsafe {
-        let (scan, entries) = ((*(*table).rd_tableam).index_build_range_scan.expect("a heap"), ptr::from_mut(entries));
+        let (scan, take) = ((*(*table).rd_tableam).index_build_range_scan.expect("a heap"), &raw mut take);
         pg_guard_ffi_boundary(|| {
-            scan(table, index, info, false, false, false, 0, pages, Some(push), entries.cast(), ptr::null_mut())
+            scan(table, index, info, false, false, false, 0, pages, Some(give), take.cast(), ptr::null_mut())
         })
     }
 }
@@ -166,12 +172,23 @@ unsafe extern "C-unwind" fn scan_in_order(
     unsafe {
         (*table).rd_tableam = pg_sys::GetHeapamTableAmRoutine();
         let (mut entries, take) = (Entries::new(index).expect("it was sampled"), take.expect("an index's"));
-        let rows = scan(table, index, info, pages, &mut entries);
-        sorted(entries).each(|row, mut tid, alive| {
-            check_for_interrupts();
-            row.iter().enumerate().for_each(|(at, val)| (values[at], nulls[at]) = (val.datum(), val.is_null()));
-            pg_guard_ffi_boundary(|| take(index, &mut tid, values.as_mut_ptr(), nulls.as_mut_ptr(), alive, state));
+        let (outer, room) = (pg_sys::CurrentMemoryContext, ROOM.get());
+        let mut give = |entries| {
+            // The sort may keep what it allocates in the caller's memory.
+            pg_sys::CurrentMemoryContext = outer;
+            sorted(entries).each(|row, mut tid, alive| {
+                check_for_interrupts();
+                row.iter().enumerate().for_each(|(at, val)| (values[at], nulls[at]) = (val.datum(), val.is_null()));
+                pg_guard_ffi_boundary(|| take(index, &mut tid, values.as_mut_ptr(), nulls.as_mut_ptr(), alive, state));
+            })
+        };
+        let rows = scan(table, index, info, pages, &mut |entry| {
+            entries.push(entry);
+            if entries.memory() > room {
+                give(entries.take());
+            }
         });
+        give(entries);
         rows
     }
 }

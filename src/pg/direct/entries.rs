@@ -28,6 +28,14 @@ pub(super) struct Entries {
     longest: usize,
 }
 
+/// An entry as a table's scan gives it.
+pub(super) struct Scanned {
+    pub values: *const pg_sys::Datum,
+    pub nulls: *const bool,
+    pub tid: ItemPointerData,
+    pub alive: bool,
+}
+
 const SIGN: u64 = 1 << 63;
 
 impl Entries {
@@ -52,6 +60,11 @@ impl Entries {
         (is_plain && forms.contains(&Form::Text)).then(|| Self { forms, ..Self::default() })
     }
 
+    /// Leaves none.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { forms: self.forms.clone(), ..Self::default() })
+    }
+
     pub fn memory(&self) -> usize {
         self.bytes.len() + size_of_val(&self.starts[..])
     }
@@ -59,7 +72,7 @@ impl Entries {
     /// # Safety
     /// The arrays have a value or NULL for each column of the index.
     #[inline]
-    pub unsafe fn push(&mut self, values: *const pg_sys::Datum, nulls: *const bool, tid: ItemPointerData, alive: bool) {
+    pub unsafe fn push(&mut self, Scanned { values, nulls, tid, alive }: Scanned) {
         let start = self.bytes.len();
         for (at, &form) in self.forms.iter().enumerate() {
             // SAFETY: the caller's promise.

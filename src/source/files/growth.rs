@@ -18,9 +18,10 @@ impl FileFetch {
     pub(super) fn find_grown(&mut self, ledger: &mut Ledger) -> Result<HashSet<String>> {
         let (there, format) = (still_there(&self.listing), self.source.format.clone());
         let mut loads: BTreeMap<u64, BTreeMap<String, Vec<Entry>>> = BTreeMap::new();
-        for load in ledger.values().filter_map(History::load).filter(|load| !there.contains(&load.path)) {
+        let gone = ledger.values().filter_map(History::load).filter(|load| !there.contains(&load.path));
+        for load in gone.chain(ledger.values().flat_map(|history| &history.displaced)) {
             if let (Some(size), Some(hash), Some(1..)) = (load.size, &load.hash, load.rows)
-                && grows_by_lines(&load.path, format.as_ref())
+                && load.names().iter().any(|name| grows_by_lines(name, format.as_ref()))
             {
                 loads.entry(size).or_default().entry(hash.clone()).or_default().push(load.clone());
             }
@@ -44,17 +45,19 @@ impl FileFetch {
         })?;
 
         // A load goes on in one file: its own if it can. A file goes on from one load: the longest.
-        found.sort_by_key(|(number, load, _)| {
-            (load.path != self.taken[*number].part.name, std::cmp::Reverse(load.size))
-        });
+        let history = |number: usize| ledger.get(&self.taken[number].part.name);
+        let is_own =
+            |number, load: &Entry| history(number).and_then(History::load).is_some_and(|own| own.id == load.id);
+        found.sort_by_key(|(number, load, _)| (!is_own(*number, load), std::cmp::Reverse(load.size)));
         let (mut files, mut loads, mut grown) = (HashSet::new(), HashSet::new(), HashSet::new());
         let mut moves = Vec::new();
         for (number, load, ends_a_line) in found {
             let file = &self.listing.files[self.taken[number].at];
-            let (path, is_own) = (&file.entry.path, file.entry.path == load.path);
-            let last = ledger.get(path).and_then(|history| history.last.as_ref());
+            let (path, is_own) = (&file.entry.path, is_own(number, &load));
+            let last = history(number).and_then(|history| history.last.as_ref());
             let is_another = last.is_some_and(|last| last.status == Status::Forgotten)
-                || !is_own && self.source.based_on == BasedOn::Name && load.file_time != file.time;
+                || !is_own && self.source.based_on == BasedOn::Name && load.file_time != file.time
+                || !is_own && !ends_a_line && load.rows == Some(1);
             if is_another || files.contains(&number) || !loads.insert(load.id) {
                 continue;
             }

@@ -48,7 +48,11 @@ pub fn classify(
 
 /// Each entry is from now on that of the path beside it. Gives what is to be noted: first of the old paths, and then of the new.
 pub fn move_to(ledger: &mut Ledger, moves: Vec<(String, Entry)>) -> Vec<Entry> {
-    let old = moves.iter().map(|(_, old)| Entry { status: Status::Moved, ..old.clone() });
+    let old = moves.iter().map(|(_, old)| Entry {
+        status: Status::Moved,
+        rows: old.rows.filter(|_| old.status == Status::Loaded),
+        ..old.clone()
+    });
     let new = moves.iter().map(|(path, old)| Entry {
         id: None,
         path: path.clone(),
