@@ -214,7 +214,7 @@ impl Intake<'_> {
         // Outside those partitions, a key may be stored all the same.
         let is_vacant = self.is_vacant() && table.is_plain && !layout.null_keys;
         let mut meets = if self.meets_no_stored_row() || is_vacant { Meets::Nothing } else { Meets::Anything };
-        let Intake { merge, route, mut passed, present, scope, .. } = self;
+        let Intake { merge, history, route, mut passed, present, scope, .. } = self;
         let (has_scope, scope) = (scope.is_some(), scope.unwrap_or_else(Scope::whole_table));
         let (mut missing, mut changed) = (layout.spool(), None);
         match route {
@@ -236,7 +236,7 @@ impl Intake<'_> {
                 missing = merge.places(&query.with("incoming", &passed).with("present", &present));
             }
             _ => {
-                changed = probe(merge, &mut passed);
+                changed = probe(merge, history, &mut passed)?;
                 meets = if changed.is_some() { Meets::Nothing } else { meets };
             }
         }
