@@ -65,14 +65,17 @@ impl Relay {
             let relay = self.clone();
             to.set_nodelay(true)?;
             thread::spawn(move || {
-                let _ = relay.pass(&from, &to, is_answer);
-                let _ = (to.shutdown(Shutdown::Both), from.shutdown(Shutdown::Both));
+                // After a stall, the other direction ends the connection when the client does.
+                if !matches!(relay.pass(&from, &to, is_answer), Ok(Mishap::Stall)) {
+                    let _ = (to.shutdown(Shutdown::Both), from.shutdown(Shutdown::Both));
+                }
             });
         }
         Ok(())
     }
 
-    fn pass(&self, mut from: &TcpStream, mut to: &TcpStream, is_answer: bool) -> io::Result<()> {
+    /// Gives how it ended.
+    fn pass(&self, mut from: &TcpStream, mut to: &TcpStream, is_answer: bool) -> io::Result<Mishap> {
         let (mut buffer, mut passed) = (vec![0; 64 << 10], 0);
         while let length @ 1.. = from.read(&mut buffer)? {
             if !is_answer {
@@ -85,9 +88,8 @@ impl Relay {
             self.0.bytes.fetch_add(length, Ordering::Relaxed);
             let due = self.0.mishap.lock().unwrap().take_if(|(bytes, _)| passed > *bytes);
             match due {
-                Some((_, Mishap::Cut)) => return Ok(()),
-                Some((_, Mishap::Stall)) => return io::copy(&mut to, &mut io::sink()).map(drop),
                 Some((_, Mishap::Pause(meanwhile))) => meanwhile(),
+                Some((_, end)) => return Ok(end),
                 None => {}
             }
             // An FTP server names the port of a transfer, which is to go through here too.
@@ -97,6 +99,6 @@ impl Relay {
                 None => to.write_all(&buffer[..length])?,
             }
         }
-        Ok(())
+        Ok(Mishap::Cut)
     }
 }

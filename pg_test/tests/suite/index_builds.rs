@@ -11,6 +11,10 @@ fn assert_sound(s: &Story) {
     assert!(s.notices().iter().all(|notice| notice.code != "01000"), "PostgreSQL warns of a leak");
 }
 
+/// An order that is not that of the bytes, as a collation's is. Not every server has such a collation.
+const FOLDED: &str = "CREATE FUNCTION folded(text, text) RETURNS int LANGUAGE sql IMMUTABLE RETURN bttextcmp(lower($1), lower($2)); \
+                      CREATE OPERATOR CLASS folded FOR TYPE text USING btree AS OPERATOR 1 <, OPERATOR 3 =, FUNCTION 1 folded(text, text);";
+
 /// The numbers below `LARGE`, out of order.
 fn scattered(line: usize) -> usize {
     line * 7919 % LARGE
@@ -24,10 +28,11 @@ fn every_kind_of_entry_is_indexed() {
          CREATE INDEX ON t (v); CREATE INDEX ON t (n, v); CREATE INDEX ON t (c, big); CREATE UNIQUE INDEX ON t (u, id); \
          CREATE INDEX ON t (v, f); CREATE INDEX ON t (m, v); CREATE INDEX ON t (long); CREATE INDEX ON t (v DESC); \
          CREATE INDEX ON t (v NULLS FIRST); CREATE INDEX ON t (v) INCLUDE (n); CREATE INDEX ON t (lower(id)) WHERE n > 0; \
-         CREATE INDEX ON t (v COLLATE \"C\"); CREATE INDEX ON t (v COLLATE \"en-x-icu\"); CREATE INDEX ON t (v text_pattern_ops); \
+         CREATE INDEX ON t (v COLLATE \"C\"); CREATE INDEX ON t (v text_pattern_ops); \
          CREATE INDEX ON t (id) WHERE false; INSERT INTO t VALUES ('dead'); DELETE FROM t",
         "",
     );
+    s.run(format!("{FOLDED} CREATE INDEX ON t (v folded)"));
     let mut rng = Rng::with_seed(1);
     let lines: Vec<_> = (0..LARGE)
         .map(|line| {
@@ -81,12 +86,12 @@ fn entries_that_outgrow_their_room_are_all_indexed() {
 
 #[test]
 fn what_the_first_pages_do_not_show_is_still_sorted_and_checked() {
-    let table = "CREATE TABLE t (id int PRIMARY KEY, v text COLLATE \"en-x-icu\" UNIQUE)";
+    let table = format!("{FOLDED} CREATE TABLE t (id int PRIMARY KEY, v text); CREATE UNIQUE INDEX ON t (v folded)");
     let file = |last: &str| {
         let line = |id| format!("{id},{}{}", if id > LARGE - 500 { "B" } else { "a" }, scattered(id));
         csv("id,v", LARGE, line) + last
     };
-    let s = Story::file(table, "");
+    let s = Story::file(&table, "");
     assert_eq!(s.put(file("0,a7919\n")).fails().code, "23505");
     assert_eq!(s.put(file("")).reload(), format!("{LARGE} inserted"));
     assert_sound(&s);
